@@ -1,0 +1,1 @@
+"""The .tflite format: what each builtin is, and the writer and reader."""
