@@ -1,0 +1,1 @@
+"""Runs other runtimes in a child process, since they abort on some models."""
