@@ -3,7 +3,7 @@
 Scales are not their concern: `runtime.integer` adds those.
 """
 
-from . import binary, image, indexing, movement, reductions, unary, weighted  # noqa: F401
+from . import binary, image, indexing, movement, recurrent, reductions, segments, unary, weighted  # noqa: F401
 from .registry import KernelError, evaluate, has_kernel
 from .unary import erf
 

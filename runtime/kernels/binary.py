@@ -75,3 +75,14 @@ def right_shift(op: ops.RightShift, a: Array, b: Array) -> Array:
 @kernel(ops.SelectV2)
 def select(op: ops.Op, condition: Array, a: Array, b: Array) -> Array:
     return np.where(condition, a, b)
+
+
+@kernel(ops.Select)
+def select_rows(op: ops.Select, condition: Array, a: Array, b: Array) -> Array:
+    per_row = condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim))
+    return np.where(per_row, a, b).reshape(a.shape)
+
+
+@kernel(ops.AddN)
+def add_n(op: ops.AddN, *terms: Array) -> Array:
+    return sum(terms[1:], terms[0])

@@ -90,3 +90,8 @@ def resize_bilinear(op: ops.ResizeBilinear, x: Array) -> Array:
         weight = (positions % 1).reshape(-1, *[1] * (3 - axis))
         x = low * (1 - weight) + high * weight
     return x.astype(dtype, copy=False)
+
+
+@kernel(ops.L2Pool2D)
+def l2_pool(op: ops.L2Pool2D, x: Array) -> Array:
+    return np.sqrt(average_pool(op, x * x))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ...schema import ops
 from ...schema.dims import static
-from ...schema.tensor_types import Array
+from ...schema.tensor_types import Array, TensorType
 from .registry import KernelError, kernel
 
 
@@ -89,3 +90,47 @@ def space_to_depth(op: ops.SpaceToDepth, x: Array) -> Array:
     (n, h, w, c), block = x.shape, op.block_size
     h, w = h // block, w // block
     return x.reshape(n, h, block, w, block, c).swapaxes(2, 3).reshape(n, h, w, block * block * c)
+
+
+@kernel(ops.Squeeze, ops.ExpandDims)
+def change_unit_axes(op: ops.Squeeze | ops.ExpandDims, x: Array) -> Array:
+    return x.reshape(op.infer(TensorType(x.dtype, x.shape)).shape)
+
+
+@kernel(ops.Pack)
+def pack(op: ops.Pack, *parts: Array) -> Array:
+    return np.stack(parts, op.axis)
+
+
+@kernel(ops.Unpack)
+def unpack(op: ops.Unpack, x: Array) -> tuple[Array, ...]:
+    parts = np.moveaxis(x, op.axis, 0)
+    return tuple(parts[at, ...] for at in range(op.count))
+
+
+@kernel(ops.Splitting)
+def split(op: ops.Splitting, x: Array) -> tuple[Array, ...]:
+    ends = np.cumsum(static(op.sizes_of(TensorType(x.dtype, x.shape))))
+    return tuple(np.split(x, ends[:-1], op.axis))
+
+
+@kernel(ops.SpaceToBatchNd)
+def space_to_batch(op: ops.SpaceToBatchNd, x: Array, value: int = 0) -> Array:
+    x = padded(x, [(0, 0), *op.margins, (0, 0)], value)
+    cells = (map(slice, cell, x.shape[1:], op.block) for cell in np.ndindex(op.block))
+    return np.concatenate([x[(slice(None), *cell)] for cell in cells])
+
+
+@kernel(ops.BatchToSpaceNd)
+def batch_to_space(op: ops.BatchToSpaceNd, x: Array) -> Array:
+    rank, batch = len(op.block), len(x) // math.prod(op.block)
+    x = x.reshape(*op.block, batch, *x.shape[1:])
+    x = np.moveaxis(x, range(rank), range(2, 2 * rank + 1, 2))
+    sizes = [math.prod(x.shape[at : at + 2]) for at in range(1, 2 * rank, 2)]
+    kept = (slice(a, size - b) for size, (a, b) in zip(sizes, op.margins, strict=True))
+    return x.reshape(batch, *sizes, x.shape[-1])[(slice(None), *kept)]
+
+
+@kernel(ops.Bitcast)
+def bitcast(op: ops.Bitcast, x: Array) -> Array:
+    return x.ravel().view(op.dtype).reshape(op.infer(TensorType(x.dtype, x.shape)).shape)

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 from ...schema import ops
-from ...schema.tensor_types import I32, I64, Array
+from ...schema.dims import static
+from ...schema.tensor_types import C64, F64, I32, I64, Array
 from .binary import divide
 from .movement import padded
 from .registry import KernelError, kernel
@@ -105,3 +106,8 @@ def top_k(op: ops.TopKV2, x: Array) -> tuple[Array, Array]:
     descending = -x if x.dtype.kind == "f" else ~x
     indices = np.argsort(descending, axis=-1, kind="stable")[..., : op.k]
     return np.take_along_axis(x, indices, -1), indices.astype(I32)
+
+
+@kernel(ops.Rfft2D)
+def rfft_2d(op: ops.Rfft2D, x: Array) -> Array:
+    return np.fft.rfft2(x.astype(F64), static(op.lengths)).astype(C64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -137,3 +138,28 @@ def widen(op: ops.Dequantize, x: Array) -> Array:
     if x.dtype.kind != "f":
         raise Unsupported(f"{x.dtype} cannot be dequantized without its scale")
     return x.astype(op.dtype)
+
+
+@kernel(ops.ZerosLike)
+def zeros_like(op: ops.ZerosLike, x: Array) -> Array:
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
+@kernel(ops.OfComplex)
+def of_complex(op: ops.OfComplex, x: Array) -> Array:
+    return {ops.Real: np.real, ops.Imag: np.imag, ops.ComplexAbs: np.abs}[type(op)](x)
+
+
+def round_away(x: Any) -> Array:
+    """To the nearest whole number, with ties away from zero."""
+    whole = np.trunc(x)
+    return whole + np.trunc(2 * (x - whole))
+
+
+@kernel(ops.FakeQuant)
+def fake_quant(op: ops.FakeQuant, x: Array) -> Array:
+    steps = np.float32(2**op.bits - 1 - op.narrow_range)
+    scale = (np.float32(op.high) - np.float32(op.low)) / steps
+    zero = np.float32(round_away(np.clip(-np.float32(op.low) / scale, 0, steps)))
+    low, high = -zero * scale, (steps - zero) * scale
+    return round_away((x.clip(low, high) - low) * (np.float32(1) / scale)) * scale + low

@@ -117,3 +117,12 @@ def fully_connected(
 @kernel(ops.BatchMatMul)
 def batch_matmul(op: ops.BatchMatMul, a: Array, b: Array) -> Array:
     return (a.swapaxes(-1, -2) if op.adj_x else a) @ (b.swapaxes(-1, -2) if op.adj_y else b)
+
+
+@kernel(ops.Conv3DTranspose)
+def transpose_conv_3d(
+    op: ops.Conv3DTranspose, x: Array, weights: Array, bias: Array | None = None
+) -> Array:
+    pads = op.pads(types_of(x, weights))
+    y = scatter_windows(x, weights, static(op.shape), pads, op.stride, op.dilation)
+    return _biased(y, bias)
