@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar
 
 from ..dims import Dim, Shape, product, same
@@ -120,8 +120,9 @@ class Builtin(Op):
 class Activated(Builtin):
     """A builtin that can clamp its result."""
 
+    _: KW_ONLY
     activation: str = option(
-        "fused_activation_function", enum="ActivationFunctionType", default="NONE", kw_only=True
+        "fused_activation_function", enum="ActivationFunctionType", default="NONE"
     )
 
 

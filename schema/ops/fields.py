@@ -81,12 +81,12 @@ def encode_options(op: Any) -> dict[str, Any]:
         if not isinstance(stored, Option):
             continue
         value = getattr(op, name)
-        if len(stored.names) > 1:
+        if stored.names[1:]:
             options.update(zip(stored.names, value, strict=True))
             continue
         if stored.enum:
             value = enum_values(stored.enum)[DTYPE_NAMES.get(value) or value]
-        (key,) = stored.names
+        key = stored.names[0]
         options[key] = np.array(value, I32) if isinstance(value, tuple) else value
     return options
 
@@ -122,9 +122,9 @@ def decode_fields(
 
 def _decode_option(stored: Option, options: Mapping[str, Any]) -> Any:
     # A missing table reads as zeros in the runtime too.
-    if len(stored.names) > 1:
+    if stored.names[1:]:
         return tuple(options.get(name, 0) for name in stored.names)
-    (key,) = stored.names
+    key = stored.names[0]
     value = options.get(key, 0)
     if not stored.enum:
         return tuple(value.tolist()) if isinstance(value, np.ndarray) else value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from ..dims import Dim, Shape, broadcast, divide_exactly, same
@@ -51,9 +51,8 @@ def is_hybrid(inputs: Types) -> bool:
 
 @dataclass(frozen=True)
 class Convolution(Weighted, Windowed):
-    dilation: tuple[int, ...] = option(
-        "dilation_h_factor", "dilation_w_factor", default=(1, 1), kw_only=True
-    )
+    _: KW_ONLY
+    dilation: tuple[int, ...] = option("dilation_h_factor", "dilation_w_factor", default=(1, 1))
 
     def spans(self, inputs: Types) -> Shape:
         return dilated(inputs[1].shape[1:3], self.dilation)
@@ -133,12 +132,11 @@ class DepthwiseConv2D(Convolution):
 class Conv3D(Convolution):
     """Weights are [depth, height, width, in, out]."""
 
-    stride: tuple[int, ...] = option(
-        "stride_d", "stride_h", "stride_w", default=(1, 1, 1), kw_only=True
-    )
+    _: KW_ONLY
+    stride: tuple[int, ...] = option("stride_d", "stride_h", "stride_w", default=(1, 1, 1))
     dilation: tuple[int, ...] = option(
         "dilation_d_factor", "dilation_h_factor", "dilation_w_factor",
-        default=(1, 1, 1), kw_only=True,
+        default=(1, 1, 1),
     )  # fmt: skip
 
     code = "CONV_3D"

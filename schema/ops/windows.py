@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 from ..dims import Dim, Shape, at_least, ceil_divide, maximum
@@ -43,8 +43,9 @@ def window_count(size: Dim, span: Dim, stride: int, padding: str) -> Dim:
 class Windowed(Activated):
     """Slides a window over the middle axes of a channels-last tensor."""
 
-    stride: tuple[int, ...] = option("stride_h", "stride_w", default=(1, 1), kw_only=True)
-    padding: str = option("padding", enum="Padding", default="VALID", kw_only=True)
+    _: KW_ONLY
+    stride: tuple[int, ...] = option("stride_h", "stride_w", default=(1, 1))
+    padding: str = option("padding", enum="Padding", default="VALID")
 
     def spans(self, inputs: Types) -> Shape:
         """How many cells the window covers on each spatial axis."""

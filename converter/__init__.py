@@ -1,0 +1,1 @@
+"""Source model in, checked .tflite file out. pipeline.py is the way through."""

@@ -1,0 +1,172 @@
+"""Constants, sizes, and operators that move elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .....schema import dims
+from .....schema.errors import require
+from .....schema.ops import normalize_axis
+from .....schema.tensor_types import F32, I64
+from ....ir.builder import Builder
+from ....ir.graph import Value
+from ..registry import onnx_op
+
+if TYPE_CHECKING:
+    from ..importer import Importer
+
+
+def integers(b: Builder, value: Value | None, attribute: Any = None) -> Any:
+    """A setting that later opsets moved from an attribute to an input. It must be constant."""
+    return attribute if value is None else dims.static(b.dims_of(value))
+
+
+@onnx_op("Constant")
+def constant(
+    b: Builder,
+    *,
+    value: Value | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Value:
+    forms = (value_float, F32), (value_floats, F32), (value_int, I64), (value_ints, I64)
+    return value or [b.constant(data, dtype) for data, dtype in forms if data is not None][0]
+
+
+@onnx_op("ConstantOfShape")
+def constant_of_shape(b: Builder, shape: Value, *, value: Value | None = None) -> Value:
+    return b.broadcast_to(b.reshape(value, ()) if value else 0.0, b.dims_of(shape, 0))
+
+
+@onnx_op("Shape")
+def shape(b: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return b.sizes(x.shape[start:end], I64)
+
+
+@onnx_op("Size")
+def size(b: Builder, x: Value) -> Value:
+    return b.sizes(x.type.size, I64)
+
+
+@onnx_op("Range")
+def range_(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    return b.range(start, limit, delta)
+
+
+@onnx_op("Reshape")
+def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    sizes = b.dims_of(shape, -1)
+    if not allowzero:
+        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    return b.reshape(x, sizes)
+
+
+@onnx_op("Flatten")
+def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
+    require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
+    return b.reshape(x, (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])))
+
+
+@onnx_op("Squeeze")
+def squeeze(
+    b: Builder, x: Value, given: Value | None = None, *, axes: Sequence[int] | None = None
+) -> Value:
+    return b.squeeze(x, integers(b, given, axes))
+
+
+@onnx_op("Unsqueeze")
+def unsqueeze(
+    b: Builder, x: Value, given: Value | None = None, *, axes: Sequence[int] | None = None
+) -> Value:
+    return b.expand_dims(x, integers(b, given, axes))
+
+
+@onnx_op("Transpose")
+def transpose(b: Builder, x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    return b.transpose(x, perm)
+
+
+@onnx_op("Concat")
+def concat(b: Builder, *parts: Value, axis: int) -> Value:
+    return b.concatenate(parts, axis)
+
+
+@onnx_op("Split")
+def split(
+    b: Importer,
+    x: Value,
+    sizes: Value | None = None,
+    *,
+    axis: int = 0,
+    split: Sequence[int] | None = None,
+    num_outputs: int | None = None,
+) -> list[Value]:
+    if sizes or split:
+        return b.split(x, b.dims_of(sizes, 0) if sizes else split or (), axis)
+    count = num_outputs or len(b.node.output)
+    return b.split(x, [dims.ceil_divide(x.shape[axis], count)] * (count - 1) + [-1], axis)
+
+
+@onnx_op("Slice")
+def slice_by_attributes(
+    b: Builder,
+    x: Value,
+    *,
+    starts: Sequence[int],
+    ends: Sequence[int],
+    axes: Sequence[int] | None = None,
+) -> Value:
+    return _sliced(b, x, starts, ends, axes, None)
+
+
+@onnx_op("Slice", since=10)
+def slice_(
+    b: Builder,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    return _sliced(b, x, b.dims_of(starts), b.dims_of(ends), integers(b, axes), integers(b, steps))
+
+
+def _sliced(b: Builder, x: Value, starts: Any, ends: Any, axes: Any, steps: Any) -> Value:
+    index, count = [slice(None)] * x.rank, len(starts)
+    for axis, start, end, step in zip(
+        axes or range(count), starts, ends, steps or [1] * count, strict=True
+    ):
+        axis = normalize_axis(axis, x.rank)
+        # Unlike Python, ONNX starts a backward slice from before the front at the first element.
+        if step < 0 and not dims.at_least(start, -1):
+            start = dims.maximum(start, -x.shape[axis])
+        index[axis] = slice(start, end, step)
+    return x[tuple(index)]
+
+
+@onnx_op("Expand")
+def expand(b: Builder, x: Value, shape: Value) -> Value:
+    return b.broadcast_to(x, dims.broadcast(x.shape, b.dims_of(shape, 0)))
+
+
+@onnx_op("Tile")
+def tile(b: Builder, x: Value, repeats: Value) -> Value:
+    return b.tile(x, b.dims_of(repeats, 0))
+
+
+@onnx_op("Gather")
+def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    if isinstance(indices.scalar, int):
+        picked = x[(slice(None),) * axis + (indices.scalar,)]
+        return b.expand_dims(picked, range(axis, axis + indices.rank))
+    return b.gather(x, b.wrap_indices(indices, x.shape[axis]), axis)
+
+
+@onnx_op("GatherND")
+def gather_nd(b: Builder, x: Value, indices: Value) -> Value:
+    lengths = b.sizes(x.shape[: int(indices.shape[-1])], indices.dtype)
+    return b.gather_nd(x, b.wrap_indices(indices, lengths))

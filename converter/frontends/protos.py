@@ -1,0 +1,40 @@
+"""Declares protobuf messages at run time, so that reading a format needs none of its packages."""
+
+from __future__ import annotations
+
+import re
+from types import SimpleNamespace
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def declare(package: str, text: str) -> Any:
+    """A namespace of message classes, from top-level `message` and `enum` blocks in .proto syntax.
+
+    Fields that are not declared are skipped when parsing. A map is a repeated entry message, and
+    every field has `HasField`, so a oneof is just its members.
+    """
+    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
+    for kind, name, body in re.findall(r"(message|enum) (\w+) \{(.*?)\}", text, re.DOTALL):
+        if kind == "enum":
+            values = file.enum_type.add(name=name).value
+            for member, number in re.findall(r"(\w+) = (\d+);", body):
+                values.add(name=member, number=int(number))
+            continue
+        fields = file.message_type.add(name=name).field
+        for repeated, type_, member, number in re.findall(
+            r"(repeated )?(\w+) (\w+) = (\d+);", body
+        ):
+            label = _Field.LABEL_REPEATED if repeated else _Field.LABEL_OPTIONAL
+            field = fields.add(name=member, number=int(number), label=label)
+            if type_.islower():
+                field.type = getattr(_Field, f"TYPE_{type_.upper()}")
+            else:
+                field.type_name = f".{package}.{type_}"
+    pool = descriptor_pool.DescriptorPool()
+    messages = pool.AddSerializedFile(file.SerializeToString()).message_types_by_name
+    classes = {name: message_factory.GetMessageClass(type_) for name, type_ in messages.items()}
+    return SimpleNamespace(**classes)

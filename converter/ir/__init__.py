@@ -1,0 +1,1 @@
+"""The graph, and the builder through which everything creates nodes."""

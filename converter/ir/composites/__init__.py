@@ -1,0 +1,1 @@
+"""Operations that TFLite lacks, as functions over the builder. Every frontend shares them."""

@@ -1,0 +1,128 @@
+"""Pooling over any number of axes, with any padding and dilation. Data is [N, *spatial, C]."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from ....schema import ops
+from ....schema.dims import Dim, ceil_divide, maximum, minimum, product
+from ....schema.errors import require
+from ....schema.ops import Pads, dilated
+from ....schema.tensor_types import F32, DType
+from ..builder import Builder
+from ..graph import Value
+from .convolution import PadsOrMode, builtin_padding, explicit_pads, pad_spatial
+
+
+def lowest(dtype: DType) -> float:
+    """What no element is less than."""
+    return -math.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else int(np.iinfo(dtype).min)
+
+
+def ceil_mode_pads(
+    pads: Pads, sizes: Sequence[Dim], spans: Sequence[Dim], stride: Sequence[int]
+) -> Pads:
+    """What to add to `pads` so that a last, partial window counts, if it starts before them."""
+    extra = []
+    for (before, after), size, span, step in zip(pads, sizes, spans, stride, strict=True):
+        padded = before + size + after
+        steps = minimum(ceil_divide(padded - span, step), (before + size - 1) // step)
+        extra.append((0, maximum(0, steps * step + span - padded)))
+    return tuple(extra)
+
+
+def max_pool(
+    b: Builder,
+    x: Value,
+    window: Sequence[int],
+    stride: Sequence[int],
+    pads: PadsOrMode = "VALID",
+    dilation: Sequence[int] | None = None,
+) -> Value:
+    dilation = dilation or (1,) * len(window)
+    pads = explicit_pads(pads, x.shape[1:-1], dilated(window, dilation), stride)
+    if _has_builtin(x, dilation):
+        if padding := builtin_padding(pads, x.shape[1:-1], window, stride):
+            return _pool(b, ops.MaxPool2D, x, window, stride, padding)
+        floor = lowest(x.dtype)
+        return _pool(
+            b, ops.MaxPool2D, pad_spatial(b, x, pads, _fill(b, x, floor)), window, stride, "VALID"
+        )
+    x = pad_spatial(b, x, pads, _fill(b, x, lowest(x.dtype)))
+    return reduce_window(b, b.maximum, x, (1, *window, 1), (1, *stride, 1), (1, *dilation, 1))
+
+
+def average_pool(
+    b: Builder,
+    x: Value,
+    window: Sequence[int],
+    stride: Sequence[int],
+    pads: PadsOrMode = "VALID",
+    dilation: Sequence[int] | None = None,
+) -> Value:
+    """Padded cells do not count. Where they should, pad `x` first."""
+    dilation = dilation or (1,) * len(window)
+    spans = dilated(window, dilation)
+    pads = explicit_pads(pads, x.shape[1:-1], spans, stride)
+    padding = builtin_padding(pads, x.shape[1:-1], spans, stride)
+    if padding and _has_builtin(x, dilation):
+        return _pool(b, ops.AveragePool2D, x, window, stride, padding)
+    if padding == "VALID":
+        sums = reduce_window(b, b.add, x, (1, *window, 1), (1, *stride, 1), (1, *dilation, 1))
+        return sums / math.prod(window)
+    inside = b.broadcast_to(b.constant(1, x.dtype), (1, *x.shape[1:-1], 1))
+    means, shares = (
+        average_pool(b, pad_spatial(b, cells, pads), window, stride, "VALID", dilation)
+        for cells in (x, inside)
+    )
+    return means / shares
+
+
+def reduce_window(
+    b: Builder,
+    combine: Callable[[Value, Value], Value],
+    x: Value,
+    window: Sequence[int],
+    stride: Sequence[int],
+    dilation: Sequence[int],
+) -> Value:
+    """Combine each unpadded window, given on all axes, with a commutative, associative function."""
+    for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
+        count = ops.window_count(x.shape[axis], (size - 1) * gap + 1, step, "VALID")
+        taps = (slice(at, at + (count - 1) * step + 1, step) for at in range(0, size * gap, gap))
+        x = reduce(combine, [b.index(x, (slice(None),) * axis + (tap,)) for tap in taps])
+    return x
+
+
+def _has_builtin(x: Value, dilation: Sequence[int]) -> bool:
+    return set(dilation) == {1} and (x.dtype == F32 or x.quantization is not None)
+
+
+def _fill(b: Builder, x: Value, value: float) -> Value:
+    return b.constant(value, x.dtype, x.quantization)
+
+
+def _pool(
+    b: Builder,
+    op: type[ops.Pool2D],
+    x: Value,
+    window: Sequence[int],
+    stride: Sequence[int],
+    padding: str,
+) -> Value:
+    require(window, "a pool needs a spatial axis")
+    if len(window) == 1:
+        return b.squeeze(_pool(b, op, b.expand_dims(x, 1), (1, *window), (1, *stride), padding), 1)
+    if len(window) == 2:
+        return b.emit(op(tuple(window), stride=tuple(stride), padding=padding), x)
+    # Pooling is separable: the later axes first, then the first.
+    batch, depth, *rest = x.shape
+    x = _pool(b, op, b.reshape(x, (batch * depth, *rest)), window[1:], stride[1:], padding)
+    rest = x.shape[1:]
+    x = b.reshape(x, (batch, depth, product(rest[:-1]), rest[-1]))
+    x = _pool(b, op, x, (window[0], 1), (stride[0], 1), padding)
+    return b.reshape(x, (*x.shape[:2], *rest))

@@ -1,0 +1,35 @@
+"""Builtins for the neutral ops."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from ..ir.graph import Node, Value
+from ..ir.neutral import Erf, Normalize
+from ..passes.driver import Rewriter, Rules
+
+LOWER = Rules()
+
+# atanh(erf(x)) / x as a polynomial in x², fitted to a relative error of 1e-7 in erf.
+_ERF_COEFFICIENTS = (
+    1.12837927, 0.102769054, -1.91825512e-4, -6.19790987e-4,
+    8.76404651e-5, -5.66913438e-6, 1.41900203e-7,
+)  # fmt: skip
+_ERF_IS_ONE_FROM = 4.0
+
+
+@LOWER.on(Erf)
+def erf(b: Rewriter, node: Node) -> Value:
+    x = b.clip(node.inputs[0], -_ERF_IS_ONE_FROM, _ERF_IS_ONE_FROM)
+    square, (*lower, highest) = b.square(x), _ERF_COEFFICIENTS
+    return b.tanh(
+        x * reduce(lambda total, term: total * square + term, lower[::-1], b.value(highest))
+    )
+
+
+@LOWER.on(Normalize)
+def normalize(b: Rewriter, node: Node) -> Value:
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, Normalize)
+    centered = x - b.mean(x, op.axes, keep_dims=True)
+    return centered * b.rsqrt(b.mean(b.square(centered), op.axes, keep_dims=True) + op.epsilon)

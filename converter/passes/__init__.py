@@ -1,0 +1,1 @@
+"""Rewrites. Each rule is one identity; one driver applies them all."""
