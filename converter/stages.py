@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from ..schema.writer import write_model
 from .ir.graph import Program
+from .lowering.export import Export
 from .lowering.legalize import LEGALIZE, verify
 from .lowering.neutral_ops import LOWER
 from .options import Options
@@ -34,3 +38,10 @@ def lower_only(program: Program, options: Options, target: Target) -> None:
     """No more than makes the program runnable: the reference where the source gives none."""
     rewrite(program, LOWER, options, target)
     legalize(program, options, target)
+
+
+def write(program: Program, path: Path, target: Target) -> Export:
+    export = Export(program)
+    with path.open("wb") as file:
+        write_model(export.model, file)
+    return export

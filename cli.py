@@ -1,0 +1,152 @@
+"""The `flatlite` command. Each command imports what it needs when it runs, so help is quick."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import click
+
+if not __package__:  # run as `python cli.py`, in a checkout that is installed
+    sys.path.pop(0)
+    __package__ = "flatlite"
+
+from . import __version__
+from .converter.options import CHOICES
+from .converter.report.text import printable_lines
+from .schema.errors import Error, UsageError
+
+
+def _by_name(parse: Callable[[str], Any], example: str) -> Callable[..., dict[str, Any]]:
+    """Reads a repeated NAME=VALUE flag. A name may hold `=` unless the value is a path."""
+
+    def read(
+        _context: click.Context, _flag: click.Parameter, items: Iterable[str]
+    ) -> dict[str, Any]:
+        values = {}
+        for item in items:
+            name, equals, text = item.partition("=") if parse is str else item.rpartition("=")
+            try:
+                values[name] = parse(text)
+            except ValueError:
+                equals = ""
+            if not (name and equals):
+                raise click.BadParameter(f"expected the form {example}, not {item!r}")
+        return values
+
+    return read
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    return tuple(-1 if size == "?" else int(size) for size in text.split(",") if text)
+
+
+def _names(_context: click.Context, _flag: click.Parameter, items: Iterable[str]) -> list[str]:
+    return [name for item in items for name in item.split(",")]
+
+
+def _named_option(flag: str, parse: Callable[[str], Any], example: str, help: str) -> Any:
+    return click.option(
+        flag, multiple=True, metavar=example, callback=_by_name(parse, example), help=help
+    )
+
+
+def _names_option(flag: str, help: str) -> Any:
+    return click.option(flag, multiple=True, metavar="A,B", callback=_names, help=help)
+
+
+def _choice_option(flag: str, help: str) -> Any:
+    return click.option(flag, type=click.Choice(CHOICES[flag[2:].replace("-", "_")]), help=help)
+
+
+def _together(*options: Any) -> Any:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_input = _named_option("--input", str, "NAME=x.npy", "A real input, instead of a made-up one.")
+_source_options = _together(
+    _named_option("--shape", _sizes, "NAME=1,3,224,224", "Pin an input's shape."),
+    _named_option("--dim", int, "NAME=SIZE", "Pin a named dimension."),
+    _names_option("--inputs", "Start the model at these tensors."),
+    _names_option("--outputs", "End the model at these tensors."),
+    click.option("--function", metavar="NAME", help="The one function or signature to take."),
+)
+
+
+def _show(result: Mapping[str, Any], as_json: bool, lines: Callable[[Any], Iterable[str]]) -> None:
+    if as_json:
+        from .converter.report.json_text import json_text
+
+        click.echo(json_text(result))
+    else:
+        click.echo("\n".join(lines(result)))
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="flatlite")
+def commands() -> None:
+    """Convert models to TensorFlow Lite (LiteRT), checked against their source."""
+
+
+@commands.command()
+@click.argument("source")
+@click.option("-o", "--output", required=True, metavar="FILE", help="The .tflite file to write.")
+@_source_options
+@_names_option("--channels-last", "Make these inputs or outputs N...C instead of NC....")
+@_choice_option("--quantize", "Store, or store and compute, in fewer bits.")
+@click.option(
+    "--calibration", metavar="PATH", help="Samples: .npy, .npz, or a folder of those or images."
+)
+@_choice_option("--io-type", "The type of a quantized model's inputs and outputs. [default: float]")
+@_choice_option("--fallback", "What the few sensitive operators may use. [default: float]")
+@click.option("--min-snr", type=float, metavar="DB", help="Fail if a quantized output is noisier.")
+@_choice_option("--target", "The device that will run it. [default: cpu]")
+@click.option("--runtime-version", metavar="2.14", help="The oldest runtime that must run it.")
+@_input
+@click.option("--check/--no-check", default=True, help="Compare the result with the source.")
+@_json
+def convert(source: str, output: str, as_json: bool, **options: Any) -> None:
+    """Convert SOURCE: .onnx, .tflite, .pb, .pbtxt, a SavedModel folder, .keras, .h5 or .mlir."""
+    from .converter.pipeline import convert
+    from .converter.report.summary import summary_lines
+
+    _show(convert(source, output, **options).report, as_json, summary_lines)
+
+
+def main() -> None:
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # so that files are removed
+    try:
+        commands(prog_name="flatlite")
+    except Exception as error:
+        if os.environ.get("FLATLITE_DEBUG"):
+            raise
+        click.echo(f"error: {printable_lines(_explain(error))}", err=True)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, Error | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return (
+        f"a fault in flatlite ({type(error).__name__}: {error})\n"
+        "hint: run again with FLATLITE_DEBUG=1, and report what that prints"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Showing a model, and what was done to it."""
