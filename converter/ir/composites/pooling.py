@@ -82,6 +82,38 @@ def average_pool(
     return means / shares
 
 
+def max_pool_indices(
+    b: Builder,
+    x: Value,
+    pooled: Value,
+    window: Sequence[int],
+    stride: Sequence[int],
+    pads: PadsOrMode = "VALID",
+    dilation: Sequence[int] | None = None,
+) -> Value:
+    """Where `max_pool` found each result first: int32 row-major positions on the spatial axes."""
+    sizes, dilation = x.shape[1:-1], dilation or (1,) * len(window)
+    pads = explicit_pads(pads, sizes, dilated(window, dilation), stride)
+    positions, nowhere = b.reshape(b.iota(product(sizes)), (1, *sizes, 1)), 2**31 - 1
+    values = patches(b, pad_spatial(b, x, pads), window, stride, dilation)
+    places = patches(b, pad_spatial(b, positions, pads, nowhere), window, stride, dilation)
+    return b.reduce_min(b.select(b.equal(values, b.expand_dims(pooled, -2)), places, nowhere), -2)
+
+
+def patches(
+    b: Builder, x: Value, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
+) -> Value:
+    """The cells of each unpadded window: [N, *windows, cells, C]."""
+    for axis, size in reversed(list(enumerate(window))):
+        span = (size - 1) * dilation[axis] + 1
+        starts = b.iota(ops.window_count(x.shape[axis + 1], span, stride[axis], "VALID"))
+        cells = b.expand_dims(starts * stride[axis], 1) + b.iota(size) * dilation[axis]
+        x = b.gather(x, cells, axis + 1)
+    last = x.rank - 1
+    x = b.transpose(x, (0, *range(1, last, 2), *range(2, last, 2), last))
+    return b.reshape(x, (*x.shape[: len(window) + 1], math.prod(window), x.shape[-1]))
+
+
 def reduce_window(
     b: Builder,
     combine: Callable[[Value, Value], Value],
