@@ -42,7 +42,7 @@ def run(model, *inputs, signature=None):
         except RuntimeRefused:
             assert not read_model(model.path).metadata["min_runtime_version"].startswith(b"2.14")
         else:
-            assert_close(old.run(inputs, signature=signature), outputs, steps=steps_allowed(model))
+            assert_close(old.run(inputs, signature=signature), outputs, 1e-4, steps_allowed(model))
     return outputs
 
 

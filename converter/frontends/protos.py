@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -38,3 +39,39 @@ def declare(package: str, text: str) -> Any:
     messages = pool.AddSerializedFile(file.SerializeToString()).message_types_by_name
     classes = {name: message_factory.GetMessageClass(type_) for name, type_ in messages.items()}
     return SimpleNamespace(**classes)
+
+
+def merge_except(message: Any, data: memoryview, number: int) -> list[memoryview]:
+    """Parse all but one length-delimited field into `message`; return that field's contents.
+
+    Protobuf copies what it parses, so weights are taken out of its way like this.
+    """
+    found, position, unparsed = [], 0, 0
+    while position < len(data):
+        start = position
+        key, position = read_varint(data, position)
+        length = {1: 8, 5: 4}.get(key & 7, 0)
+        if key & 7 in (0, 2):
+            length, position = read_varint(data, position)
+        position += length if key & 7 else 0
+        if key == number << 3 | 2 and position <= len(data):
+            message.MergeFromString(bytes(data[unparsed:start]))
+            found.append(data[position - length : position])
+            unparsed = position
+        elif key < 8:
+            raise DecodeError
+    message.MergeFromString(bytes(data[unparsed:]))
+    return found
+
+
+def read_varint(data: memoryview, position: int) -> tuple[int, int]:
+    """The number, and the position after it."""
+    value = 0
+    for count in range(10):
+        if position + count >= len(data):
+            break
+        byte = data[position + count]
+        value |= (byte & 127) << 7 * count
+        if byte < 128:
+            return value, position + count + 1
+    raise DecodeError

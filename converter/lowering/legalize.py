@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ...schema import ops
+from ...schema.dims import at_least
 from ...schema.errors import Unsupported
+from ..ir.composites.convolution import pad_spatial
 from ..ir.graph import Node, Program, Value
 from ..passes.driver import Rewriter, Rules
 from ..problems import Problems
@@ -38,6 +42,20 @@ def broadcast_explicitly(b: Rewriter, node: Node) -> Value | None:
     if spread == node.inputs[:count]:
         return None
     return b.emit_like(node, node.op, *spread, *node.inputs[count:])
+
+
+@LEGALIZE.on(ops.Conv2D, ops.DepthwiseConv2D)
+def pad_sparse_windows_explicitly(b: Rewriter, node: Node) -> Value | None:
+    """In 2.14, XNNPACK silently miscomputes SAME padding where the windows end before the input."""
+    op, (x, *weights) = node.op, node.inputs
+    assert isinstance(op, ops.Convolution)
+    axes = zip(
+        x.shape[1:3], node.output.shape[1:3], op.spans(node.input_types), op.stride, strict=True
+    )
+    if op.padding == "VALID" or all(at_least((out - 1) * s + k, n) for n, out, k, s in axes):
+        return None
+    padded = pad_spatial(b, x, op.pads(node.input_types))
+    return b.emit_like(node, replace(op, padding="VALID"), padded, *weights)
 
 
 def verify(program: Program, target: Target) -> None:
