@@ -48,6 +48,13 @@ def _names(_context: click.Context, _flag: click.Parameter, items: Iterable[str]
     return [name for item in items for name in item.split(",")]
 
 
+def _numbers_option(flag: str, parse: Callable[[str], Any], example: str, help: str) -> Any:
+    def numbers(text: str) -> tuple[Any, ...]:
+        return tuple(map(parse, text.split(",")))
+
+    return click.option(flag, type=numbers, metavar=example, help=help)
+
+
 def _named_option(flag: str, parse: Callable[[str], Any], example: str, help: str) -> Any:
     return click.option(
         flag, multiple=True, metavar=example, callback=_by_name(parse, example), help=help
@@ -102,10 +109,19 @@ def commands() -> None:
 @click.option("-o", "--output", required=True, metavar="FILE", help="The .tflite file to write.")
 @_source_options
 @_names_option("--channels-last", "Make these inputs or outputs N...C instead of NC....")
+@_choice_option(
+    "--rnn", "How recurrent layers are written. The fused LSTM keeps state between calls."
+)
 @_choice_option("--quantize", "Store, or store and compute, in fewer bits.")
 @click.option(
     "--calibration", metavar="PATH", help="Samples: .npy, .npz, or a folder of those or images."
 )
+@_numbers_option(
+    "--image-size", int, "H,W", "The size of calibration images. [default: the input's]"
+)
+@_numbers_option("--image-mean", float, "R,G,B", "What the model expects taken off pixels in 0..1.")
+@_numbers_option("--image-std", float, "R,G,B", "What the model expects them then divided by.")
+@_named_option("--precision", str, "PATTERN=float", "Pin layers to float, dynamic, int16 or int8.")
 @_choice_option("--io-type", "The type of a quantized model's inputs and outputs. [default: float]")
 @_choice_option("--fallback", "What the few sensitive operators may use. [default: float]")
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if a quantized output is noisier.")

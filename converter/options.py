@@ -13,6 +13,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "quantize": ("float16", "dynamic", "int4", "int8", "int16x8"),
     "io_type": ("int8", "uint8", "int16"),
     "fallback": ("float", "int16", "none"),
+    "rnn": ("loop", "unrolled", "fused"),
     "target": ("cpu", "gpu", "npu", "micro"),
 }
 
@@ -25,14 +26,23 @@ class Options:
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     channels_last: Sequence[str] = ()
+    pixel_input: Sequence[str] = ()
+    narrow_int64: bool = False
+    labels: Any = None
 
     # The source
     example_inputs: Any = None
+    dynamic_shapes: Any = None
     function: str | None = None
+    rnn: str | None = None
 
     # Quantization
     quantize: str | None = None
     calibration: Any = None
+    image_size: Sequence[int] = ()
+    image_mean: Sequence[float] = ()
+    image_std: Sequence[float] = ()
+    precision: Mapping[str, str] = field(default_factory=dict)
     io_type: str | None = None
     fallback: str | None = None
     min_snr: float | None = None
@@ -40,6 +50,9 @@ class Options:
     # The device
     target: str = "cpu"
     runtime_version: str | None = None
+    c_array: Any = None
+    max_arena: int | None = None
+    max_size: int | None = None
 
     # The check
     check: bool = True
@@ -56,7 +69,7 @@ class Options:
                 raise UsageError(f"{name} must be one of {', '.join(CHOICES[name])}, not {value!r}")
             if known[name].default_factory is dict and not isinstance(value, Mapping):
                 raise UsageError(f"{name} must be a dict by name, not {value!r}")
-            if known[name].default == () and isinstance(value, str):
+            if known[name].default == () and isinstance(value, str | int | float):
                 given[name] = (value,)
         return Options(**given)
 
