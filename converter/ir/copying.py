@@ -44,7 +44,7 @@ def replay(
     for node in graph.nodes(outputs, known=given):
         inputs = [value and copy_of(value) for value in node.inputs]
         with b.at(node.origin or b.origin):
-            match op := _pinned(node.op, sizes):
+            match op := pinned(node.op, sizes):
                 case DefineSymbol():
                     _redefine(b, op, inputs[0], sizes)
                     continue
@@ -90,7 +90,7 @@ def copy_graph(
     outputs = graph.outputs if outputs is None else outputs
     given = {}
     for name, value in inputs.items():
-        dtype, shape, quantization = _pinned(value.type, sizes or {})
+        dtype, shape, quantization = pinned(value.type, sizes or {})
         given[value] = b.input(name, shape, dtype, quantization)
     results = replay(b, graph, given, list(outputs.values()), sizes)
     b.graph.name = graph.name
@@ -98,7 +98,7 @@ def copy_graph(
     return b.graph
 
 
-def _pinned(item: Any, sizes: Mapping[Symbolic, Dim]) -> Any:
+def pinned(item: Any, sizes: Mapping[Symbolic, Dim]) -> Any:
     """An op, or a field of one, with symbols replaced and subgraphs copied."""
     match item:
         case Graph():
@@ -107,13 +107,13 @@ def _pinned(item: Any, sizes: Mapping[Symbolic, Dim]) -> Any:
             return item
         case ops.Op() if sizes or subgraph_fields(type(item)):
             changed = {
-                f.name: _pinned(getattr(item, f.name), sizes) for f in dataclasses.fields(item)
+                f.name: pinned(getattr(item, f.name), sizes) for f in dataclasses.fields(item)
             }
             return dataclasses.replace(item, **changed)
         case Symbolic():
             return substitute(item, sizes)
         case TensorType():
-            return item.with_shape(_pinned(item.shape, sizes))
+            return item.with_shape(pinned(item.shape, sizes))
         case tuple():
-            return tuple(_pinned(part, sizes) for part in item)
+            return tuple(pinned(part, sizes) for part in item)
     return item
