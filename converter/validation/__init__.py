@@ -1,0 +1,1 @@
+"""Comparing runs: the check after a conversion, and `validate` for any file."""

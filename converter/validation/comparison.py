@@ -1,0 +1,250 @@
+"""One run of a file against its reference: at the outputs, and layer by layer."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ...schema import ops
+from ...schema.errors import CheckFailed
+from ...schema.model import Operator, Tensor
+from ...schema.tensor_types import F32, Array
+from ..ir.labels import Label
+from .metrics import magnitudes, stored_values
+from .probes import Probe, computed_tensors, noise_key, tensor_key
+from .running import ModelFile, Runner
+from .tolerances import Judgement, Tolerance, judge, quantization_steps
+
+_SHAKE = 1e-5  # a few times what a long float32 sum loses
+_SHAKES = 3  # each is tried in both directions
+_LAYER_STEPS = 2  # one for the kernel's rounding, and one for the reference's
+# Operators that rank their operand's elements, with the position of that operand.
+_RANKING = {
+    ops.ArgMax.code: 0,
+    ops.ArgMin.code: 0,
+    ops.TopKV2.code: 0,
+    ops.NonMaxSuppressionV4.code: 1,
+    ops.NonMaxSuppressionV5.code: 1,
+}
+
+
+@dataclass
+class Layer:
+    """The operators between one tensor that the reference has too and the earlier ones."""
+
+    tensor: int
+    name: str  # in the source
+    operator: str  # the last one
+    own: Judgement  # given the reference's values for the earlier tensors
+    accumulated: Judgement
+
+
+@dataclass
+class Comparison:
+    runner: Runner
+    file: ModelFile
+    key: str
+    inputs: Mapping[str, Array]  # as the file takes them
+    expected: Mapping[str, Array]  # the reference's outputs, arranged as the file's
+    inner: Callable[[Sequence[str]], Mapping[str, Array]]  # asks the reference for inner tensors
+    calls: int = 1
+
+    def __post_init__(self) -> None:
+        self.subgraph = self.file.subgraph(self.key)
+        self.output_indices = self.file.entries[self.key].outputs
+        self.steps = quantization_steps(self.subgraph)
+        self.tolerance = Tolerance.of(self.expected.values())
+
+    @cached_property
+    def results(self) -> dict[str, Array]:
+        return self.runner.run(self.file, self.key, self.inputs, self.calls)
+
+    @cached_property
+    def outputs(self) -> dict[str, Judgement]:
+        return {
+            name: self._judge(self.output_indices[name], self.results[name], want, self.tolerance)
+            for name, want in self.expected.items()
+        }
+
+    def layers(self, skipped: Collection[int] = (), shake: bool = True) -> list[Layer]:
+        """In the order they run. The tensors `skipped` count as inside a layer."""
+        wanted = {index: x for index, x in self.counterparts.items() if index not in skipped}
+        tolerance = self.layer_tolerance
+        fed = {index: x for index, x in wanted.items() if self._can_feed(index, x)}
+        shaken = self._shaking_points - fed.keys() if shake else set()
+        probe = Probe(self.file, self.key, wanted, fed, shaken)
+        inputs = dict(self.inputs)
+        for index, array in fed.items():
+            inputs[tensor_key(index)] = stored_values(array, self.subgraph.tensors[index].type)
+        for index in shaken:
+            inputs[noise_key(index)] = np.zeros_like(self._accumulated[tensor_key(index)])
+        try:
+            own = self.runner.run(probe, self.key, inputs, self.calls)
+        except CheckFailed:  # where sizes depend on values, a wrong value breaks a later operator
+            if not fed:
+                raise
+            own, shake = self._accumulated, False
+
+        def judged(runs: Sequence[Mapping[str, Array]]) -> dict[int, Judgement]:
+            return {
+                i: self._judge(i, own[k := tensor_key(i)], x, tolerance, [run[k] for run in runs])
+                for i, x in wanted.items()
+            }
+
+        judgements = judged([])
+        if shake and not all(judgement.agrees for judgement in judgements.values()):
+            judgements = judged(self._shaken_runs(probe, inputs, shaken))
+        names = {i: label.name for i, label in self._labels.items()}
+        names |= {index: name for name, index in self.output_indices.items()}
+        return [
+            Layer(
+                index,
+                names[index],
+                self._computed[index].code if index in self._computed else "constant",
+                judgements[index],
+                self._judge(index, self._accumulated[tensor_key(index)], want, tolerance),
+            )
+            for index, want in wanted.items()
+        ]
+
+    @cached_property
+    def counterparts(self) -> dict[int, Array]:
+        """The reference's value for each tensor that has one, in the file's arrangement."""
+        found = {self.output_indices[name]: want for name, want in self.expected.items()}
+        for index, label in self._labels.items():
+            if index not in found:
+                array = self.inner_values[label.name]
+                seen = self._accumulated[tensor_key(index)]
+                arranged = _arranged(array, label, self.subgraph.tensors[index], seen.shape)
+                if arranged is not None:
+                    found[index] = arranged
+        return {index: found[index] for index in (*self._computed, *found) if index in found}
+
+    @cached_property
+    def inner_values(self) -> Mapping[str, Array]:
+        names = dict.fromkeys(x.name for labels in self._readings.values() for x in labels)
+        try:
+            return self.inner(list(names))
+        except CheckFailed:
+            return {}
+
+    @property
+    def layer_tolerance(self) -> Tolerance:
+        return Tolerance.of([*self.expected.values(), *self.inner_values.values()], _LAYER_STEPS)
+
+    def differs_when_opened(self) -> bool:
+        """Whether the outputs change once inner tensors are shown, by more than rounding can do.
+
+        A delegate may fuse operators wrongly, and no layer on its own would show it.
+        """
+        runs = []
+        for name, index in self.output_indices.items():
+            got, opened = self.results[name], self._accumulated[tensor_key(index)]
+            if not self._judge(index, got, opened, self.layer_tolerance).agrees:
+                runs = runs or self._shaken_runs(self.file, self.inputs)
+                shaken = [run[name] for run in runs]
+                if not self._judge(index, got, opened, self.layer_tolerance, shaken).agrees:
+                    return True
+        return False
+
+    def _judge(
+        self, index: int, got: Array, want: Array, limit: Tolerance, shaken: Sequence[Array] = ()
+    ) -> Judgement:
+        type_ = self.subgraph.tensors[index].type
+        return judge(got, want, type_, self.steps.get(index), limit, shaken)
+
+    @cached_property
+    def _computed(self) -> dict[int, Operator]:
+        return computed_tensors(self.subgraph)
+
+    @cached_property
+    def _labels(self) -> dict[int, Label]:
+        """Of the tensors that the reference has too."""
+        known = self.inner_values
+        found = {i: [x for x in labels if x.name in known] for i, labels in self._readings.items()}
+        return {index: labels[0] for index, labels in found.items() if labels}
+
+    @cached_property
+    def _readings(self) -> dict[int, tuple[Label, Label]]:
+        """A tensor's name as it is, and as a label. A second one with that label ends in #1."""
+        names = {index: self.subgraph.tensors[index].name for index in self._computed}
+        return {i: (Label(x), Label.parse(re.sub(r"#\d+$", "", x))) for i, x in names.items()}
+
+    @cached_property
+    def _accumulated(self) -> dict[str, Array]:
+        probe = Probe(self.file, self.key, [*self._labels, *self._shaking_points])
+        return self.runner.run(probe, self.key, self.inputs, self.calls)
+
+    @cached_property
+    def _ranked(self) -> set[int]:
+        operators = self._computed.values()
+        return {op.inputs[_RANKING[op.code]] for op in operators if op.code in _RANKING}
+
+    @cached_property
+    def _shaking_points(self) -> set[int]:
+        """Where shaking a layer's inputs is not enough: scores that may be tied exactly, and
+        floats that come from integers alone."""
+        tensors, points = self.subgraph.tensors, set(self._ranked)
+        for index, operator in self._computed.items():
+            if operator.code in (ops.Gather.code, ops.EmbeddingLookup.code) and not any(
+                i in self._computed and tensors[i].type.dtype == F32 for i in operator.inputs
+            ):
+                points.add(index)
+        return {i for i in points if i in self._computed and tensors[i].type.dtype == F32}
+
+    def _can_feed(self, index: int, array: Array) -> bool:
+        tensor = self.subgraph.tensors[index]
+        sizes = tensor.shape_signature or tensor.type.shape
+        fits = len(sizes) == array.ndim and all(
+            n in (-1, m) for n, m in zip(sizes, array.shape, strict=True)
+        )
+        return index in self._computed and fits and not tensor.type.is_per_axis
+
+    def _shaken_runs(
+        self, file: ModelFile, inputs: Mapping[str, Array], shaken: Collection[int] = ()
+    ) -> list[dict[str, Array]]:
+        ranked = self._ranked
+        scores = {tensor_key(index) for index in ranked}
+        scores |= {n for n, i in self.file.entries[self.key].inputs.items() if i in ranked}
+        amplitudes = {
+            name: _amplitude(array, name in scores)
+            for name, array in inputs.items()
+            if array.dtype == F32
+        }
+        for index in shaken:
+            values = self._accumulated[tensor_key(index)]
+            amplitudes[noise_key(index)] = _amplitude(values, index in ranked)
+        random, runs = np.random.default_rng(0), []
+        for _ in range(_SHAKES):
+            noise = {name: a * random.uniform(-2, 2, a.shape) for name, a in amplitudes.items()}
+            for sign in (1, -1):
+                moved = {
+                    name: np.asarray(inputs[name] + sign * x, F32) for name, x in noise.items()
+                }
+                with contextlib.suppress(CheckFailed):
+                    runs.append(self.runner.run(file, self.key, {**inputs, **moved}, self.calls))
+        return runs
+
+
+def _amplitude(array: Array, is_score: bool) -> Array:
+    """Whole numbers carry no rounding, so they stay as they are, unless they may be ties."""
+    usable = np.abs(array) < 1e37
+    sizes = magnitudes(array) if is_score else np.abs(array) * (array != np.rint(array))
+    return np.where(usable, _SHAKE * sizes, 0)
+
+
+def _arranged(array: Array, label: Label, tensor: Tensor, seen: tuple[int, ...]) -> Array | None:
+    if label.perm:
+        if sorted(label.perm) != list(range(array.ndim)):
+            return None
+        array = array.transpose(label.perm)
+    if array.size == np.prod(seen):
+        return array.reshape(seen)
+    with contextlib.suppress(ValueError):  # the file may have found another number of results
+        return array.reshape(tensor.shape_signature or tensor.type.shape)
+    return array if array.ndim == len(seen) else None

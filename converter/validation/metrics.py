@@ -1,0 +1,104 @@
+"""How far one array is from another."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...schema.tensor_types import F32, F64, Array, TensorType
+
+EXACT_SNR_DB = 200.0  # stands for "no error at all", which JSON cannot write as infinity
+_LARGEST = float(np.finfo(F32).max)
+_SMALLEST = float(np.finfo(F32).tiny)
+_LEAST_MASK = 9e3
+
+
+class Difference(NamedTuple):
+    """The errors are infinite where the shapes differ, or only one side is NaN."""
+
+    max_error: float
+    relative_error: float  # see `magnitudes`
+    snr_db: float
+    steps: float | None = None  # `max_error` in quantization steps
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON, where an infinite error is null."""
+        items = self._asdict().items()
+        return {key: x if x is not None and math.isfinite(x) else None for key, x in items}
+
+
+def difference(got: Array, want: Array, step: float | None = None) -> Difference:
+    """Of real values: see `real_values` for quantized ones."""
+    if got.shape != want.shape:
+        return Difference(math.inf, math.inf, -EXACT_SNR_DB, step and math.inf)
+    error, magnitude = errors(got, want), magnitudes(want)
+    worst = float(error.max(initial=0))
+    relative = error / magnitude
+    signal = float(np.square(np.nan_to_num(np.abs(_widened(want))) / magnitude).sum())
+    snr = snr_db(signal, float(np.square(relative).sum()))
+    return Difference(worst, float(relative.max(initial=0)), snr, step and worst / step)
+
+
+def snr_db(signal_power: float, noise_power: float) -> float:
+    if not noise_power:
+        return EXACT_SNR_DB
+    ratio = signal_power / noise_power
+    decibels = 10 * math.log10(ratio) if ratio > 0 else -math.inf
+    return min(max(decibels, -EXACT_SNR_DB), EXACT_SNR_DB)
+
+
+def errors(got: Array, want: Array) -> Array:
+    """|got - want| per element. NaN equals NaN, and infinity the largest float32, to which the
+    runtime's kernels clamp it."""
+    a, b = _widened(got), _widened(want)
+    error = np.abs(a - b)
+    if got.dtype.kind in "iu" and want.dtype.kind in "iu":
+        return np.maximum(error, got != want)  # float64 cannot tell large integers apart
+    return np.where(np.isnan(error), np.where(np.isnan(a) & np.isnan(b), 0, np.inf), error)
+
+
+def magnitudes(want: Array) -> Array:
+    """What each element's error is relative to: the tensor's peak.
+
+    A mask, such as -1e9 added to scores, would make any error look small. So a peak that stands
+    a thousand times above all other values counts only for its own elements.
+    """
+    sizes = np.nan_to_num(np.abs(_widened(want)))
+    peak = sizes.max(initial=0)
+    while peak >= _LEAST_MASK and 0 < (rest := sizes[sizes < peak / 2].max(initial=0)) < peak / 1e3:
+        peak = rest
+    return np.maximum(sizes, max(peak, _SMALLEST))
+
+
+def real_values(array: Array, type_: TensorType) -> Array:
+    """What a tensor's stored integers stand for."""
+    quantization = type_.quantization
+    if quantization is None or array.dtype.kind not in "iu":
+        return array
+    shape = [-1 if axis == quantization.axis else 1 for axis in range(array.ndim)]
+    scale, zero_point = quantization.scale.reshape(shape), quantization.zero_point.reshape(shape)
+    return np.asarray((array - zero_point) * scale, F32)
+
+
+def stored_values(array: Array, type_: TensorType) -> Array:
+    """The array as a tensor of this type holds it. Floats are quantized if the type is."""
+    quantization = type_.quantization
+    if quantization is None or not quantization.per_tensor or type_.dtype.kind not in "iu":
+        return array.astype(type_.dtype, copy=False)
+    limits = np.iinfo(type_.dtype)
+    if array.dtype.kind == "f":
+        steps = np.rint(np.nan_to_num(array.astype(F64)) / quantization.scale.item())
+        stored = np.clip(steps + quantization.zero_point.item(), limits.min, limits.max)
+    elif array.dtype.itemsize == type_.dtype.itemsize:  # uint8 is kept as int8, 128 lower
+        stored = array.astype(np.int64) - np.iinfo(array.dtype).min + limits.min
+    else:
+        stored = array
+    return np.asarray(stored).astype(type_.dtype)
+
+
+def _widened(array: Array) -> Array:
+    if array.dtype.kind == "c":
+        return array.astype(np.complex128)
+    return np.asarray(np.clip(array.astype(F64), -_LARGEST, _LARGEST))

@@ -1,0 +1,80 @@
+"""Copies of a file that are opened up, so that any runtime can show what happens inside."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from ...schema import ops
+from ...schema.model import Operator, Signature, Subgraph, Tensor
+from ...schema.tensor_types import STRING
+from .running import ModelFile, TemporaryFile
+
+
+def tensor_key(index: int) -> str:
+    """The name of a tensor among a probe's inputs and outputs."""
+    return f"tensor {index}"
+
+
+def noise_key(index: int) -> str:
+    return f"noise {index}"
+
+
+def computed_tensors(subgraph: Subgraph) -> dict[int, Operator]:
+    """The numeric tensors that depend on an input or on state, in order, with their operators."""
+    live = {*subgraph.inputs, *(i for i, t in enumerate(subgraph.tensors) if t.is_variable)}
+    computed = {}
+    for operator in subgraph.operators:
+        if live.intersection(operator.inputs) or operator.code == ops.ReadVariable.code:
+            live.update(operator.outputs)
+            for index in operator.outputs:
+                dtype = subgraph.tensors[index].type.dtype
+                if dtype != STRING and not dtype.names:
+                    computed[index] = operator
+    return computed
+
+
+class Probe(TemporaryFile):
+    """One entry of a file, with more inputs and outputs.
+
+    The tensors `shown` are outputs too. Those that are `fed` are also read from a new input in
+    place of what was computed. To those that are `shaken`, a new input is added.
+    """
+
+    def __init__(
+        self,
+        file: ModelFile,
+        key: str,
+        shown: Iterable[int],
+        fed: Collection[int] = (),
+        shaken: Collection[int] = (),
+    ) -> None:
+        entry, original = file.entries[key], file.subgraph(key)
+        tensors, inputs = list(original.tensors), dict(entry.inputs)
+        stand_ins: dict[int, int] = {}
+
+        def twin(index: int, name: str) -> int:
+            tensors.append(Tensor(name, tensors[index].type, None, tensors[index].shape_signature))
+            return len(tensors) - 1
+
+        operators = []
+        for operator in original.operators:
+            reads = [stand_ins.get(index, index) for index in operator.inputs]
+            operators.append(replace(operator, inputs=reads))
+            for index in operator.outputs:
+                if index in fed:
+                    stand_ins[index] = inputs[tensor_key(index)] = twin(index, tensor_key(index))
+                elif index in shaken:
+                    noise = inputs[noise_key(index)] = twin(index, noise_key(index))
+                    stand_ins[index] = total = twin(index, f"shaken {index}")
+                    operators.append(Operator(ops.Add.code, [index, noise], [total], ops.Add.table))
+
+        wanted = dict.fromkeys([*entry.outputs.values(), *shown])
+        outputs = {tensor_key(index): index for index in wanted}
+        subgraphs = list(file.model.subgraphs)
+        subgraphs[entry.subgraph] = Subgraph(
+            original.name, tensors, list(inputs.values()), list(outputs.values()), operators
+        )
+        signatures = [Signature(key, entry.subgraph, inputs, outputs)]
+        model = replace(file.model, subgraphs=subgraphs, signatures=signatures, attachments={})
+        super().__init__(model)
