@@ -1,0 +1,116 @@
+"""The importer of each operator: `importer(builder, *inputs, **attributes)`.
+
+Attributes are plain Python: numbers, str, tuples, NumPy dtypes, a `Value` for a tensor, a tuple
+with -1 (or None, for an unknown rank) for a shape, and `f(*inputs) -> list` for a function.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from .....schema.errors import Error, Unsupported
+from ....ir.builder import Builder
+from ....ir.graph import Value
+from ...calling import call_importer, unknown_operator
+from ...composites import registered_op
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Annotations, types and counts that the inputs already show, and hints on how to run.
+_REDUNDANT = re.compile(
+    r"_.*|T\w*|N|SrcT|U|dtype|index_type|Index|shape_type|use_cudnn_on_gpu|validate_indices"
+    r"|grad_[abxy]|parallel_iterations|output_shapes|config|config_proto|executor_type"
+)
+_TRAINING = re.compile(r"Grad|Backprop|CrossEntropy|Loss")
+_RANDOM = re.compile(r"Random|TruncatedNormal|Multinomial")
+_TEXT = re.compile(r"String|Parse|Decode|HashTable|LookupTable|Regex")
+
+
+@dataclass(frozen=True)
+class Operator:
+    importer: Callable[..., Any]
+    outputs: Sequence[str] = ()  # their names, where the operator defines several
+    passes_failures: bool = False  # takes `Failed` inputs, since some results may not need them
+
+    def takes(self, attribute: str) -> bool:
+        """Whether the importer is given the attribute. It then fails if it does not know it."""
+        return attribute in self._keywords or not _REDUNDANT.fullmatch(attribute)
+
+    @cached_property
+    def _keywords(self) -> set[str]:
+        parameters = inspect.signature(self.importer).parameters.values()
+        return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def tf_op(*names: str, outputs: str = "", passes_failures: bool = False) -> Callable[[F], F]:
+    def register(importer: F) -> F:
+        OPERATORS.update(dict.fromkeys(names, Operator(importer, outputs.split(), passes_failures)))
+        return importer
+
+    return register
+
+
+def find_operator(name: str) -> Operator | None:
+    ours = OPERATORS.get(name)
+    if importer := registered_op(name, "tf"):
+        return Operator(importer, ours.outputs if ours else ())
+    return ours
+
+
+def apply_operator(
+    b: Builder, name: str, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> list[Any]:
+    """The results of a TensorFlow operator. Raises nothing but `Error`."""
+    if not (operator := find_operator(name)):
+        raise missing_operator(name)
+    taken = {key: value for key, value in attributes.items() if operator.takes(key)}
+    return call_importer(operator.importer, b, inputs, taken)
+
+
+def missing_operator(name: str) -> Error:
+    if _TRAINING.search(name):
+        return Unsupported(
+            f"{name} is a loss or a gradient, which is for training",
+            hint="name the model's predictions with --outputs",
+        )
+    if _RANDOM.search(name):
+        return Unsupported(
+            f"{name} draws random numbers, so its results cannot be reproduced",
+            hint="export with training=False, or make the numbers an input with --inputs",
+        )
+    if _TEXT.search(name):
+        return Unsupported(
+            f"{name} works on strings or tables, which TFLite's builtins do not",
+            hint="start the model at the numbers that it produces, with --inputs",
+        )
+    if "PyFunc" in name:
+        return Unsupported(
+            f"{name} calls Python code that is not in the model",
+            hint="write that step with TensorFlow operators, or cut it off with --inputs",
+        )
+    return unknown_operator(name)
+
+
+def known(x: Value, what: str) -> Any:
+    """A constant input as a Python number, or nested lists of them."""
+    if x.array is None:
+        raise Unsupported(f"{what} must be constant", hint="fix it when exporting the model")
+    return x.array.tolist()
+
+
+def known_ints(x: Value, what: str) -> list[int]:
+    values = known(x, what)
+    return values if isinstance(values, list) else [values]
+
+
+def known_int(x: Value, what: str = "the axis") -> int:
+    (value,) = known_ints(x, what)
+    return value
