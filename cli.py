@@ -21,14 +21,14 @@ from .schema.errors import Error, UsageError
 
 
 def _by_name(parse: Callable[[str], Any], example: str) -> Callable[..., dict[str, Any]]:
-    """Reads a repeated NAME=VALUE flag. A name may hold `=` unless the value is a path."""
+    """Reads a repeated NAME=VALUE flag. The name may hold `=`."""
 
     def read(
         _context: click.Context, _flag: click.Parameter, items: Iterable[str]
     ) -> dict[str, Any]:
         values = {}
         for item in items:
-            name, equals, text = item.partition("=") if parse is str else item.rpartition("=")
+            name, equals, text = item.rpartition("=")
             try:
                 values[name] = parse(text)
             except ValueError:
@@ -46,6 +46,14 @@ def _sizes(text: str) -> tuple[int, ...]:
 
 def _names(_context: click.Context, _flag: click.Parameter, items: Iterable[str]) -> list[str]:
     return [name for item in items for name in item.split(",")]
+
+
+def _input_files(
+    _context: click.Context, _flag: click.Parameter, items: Iterable[str]
+) -> dict[str, str]:
+    """A file without a name goes under the empty one."""
+    named = (item if "=" in item and not os.path.exists(item) else f"={item}" for item in items)
+    return dict(item.split("=", 1) for item in named)
 
 
 def _numbers_option(flag: str, parse: Callable[[str], Any], example: str, help: str) -> Any:
@@ -79,7 +87,13 @@ def _together(*options: Any) -> Any:
 
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-_input = _named_option("--input", str, "NAME=x.npy", "A real input, instead of a made-up one.")
+_input = click.option(
+    "--input",
+    multiple=True,
+    metavar="NAME=x.npy",
+    callback=_input_files,
+    help="A real input, instead of a made-up one. A bare .npz file gives them all.",
+)
 _source_options = _together(
     _named_option("--shape", _sizes, "NAME=1,3,224,224", "Pin an input's shape."),
     _named_option("--dim", int, "NAME=SIZE", "Pin a named dimension."),

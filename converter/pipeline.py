@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from .converted import ConvertedModel, drafting
-from .frontends import open_source
+from .frontends import Source, open_source
 from .interface import move_channels_last
 from .options import Options
 from .progress import status
 from .report.summary import describe_model
 from .stages import optimize, write
-from .targets import target_for
+from .targets import Target, target_for
+
+if TYPE_CHECKING:
+    from .validation.check import Check
 
 
 def convert(
@@ -22,18 +26,37 @@ def convert(
     options = Options.of(keywords)
     target = target_for(options)
     opened = open_source(source, options)
-    with drafting(opened.path, output) as converted, status("reading") as now:
+    with (
+        drafting(opened.path, output) as converted,
+        status("reading") as now,
+        _checking(opened, options, target) as check,
+    ):
         report, path = converted.report, converted.path
         program = opened.load()
-        move_channels_last(program, options.channels_last)
+        if check:
+            check.start(program)
+
         now.step = "optimizing"
+        move_channels_last(program, options.channels_last)
         optimize(program, options, target)
+
         now.step = "writing"
         model = write(program, path, target).model
+
+        now.step = "checking"
+        report["check"] = check.finish(path) if check else None
+
         report |= describe_model(model)
-        report |= {
-            "output": output and os.fspath(output),
-            "bytes": path.stat().st_size,
-            "notes": program.notes,
-        }
+        report |= {"output": output and os.fspath(output), "bytes": path.stat().st_size}
+        report["notes"] = program.notes
     return converted
+
+
+def _checking(
+    source: Source, options: Options, target: Target
+) -> AbstractContextManager[Check | None]:
+    if not options.check:
+        return nullcontext()
+    from .validation.check import Check
+
+    return Check(source, options, target)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...schema.model import Model, Signature, Tensor
+from ..validation.text import check_lines
 from .text import byte_size, counted, printable, table
 
 
@@ -79,4 +80,5 @@ def size_text(report: Mapping[str, Any]) -> str:
 
 def summary_lines(report: Mapping[str, Any]) -> list[str]:
     lines = [f"wrote {printable(report['output'])}: {size_text(report)}", *interface_lines(report)]
+    lines += check_lines(report["check"])
     return lines + [f"note: {printable(note)}" for note in report["notes"]]
