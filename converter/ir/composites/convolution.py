@@ -6,6 +6,7 @@ Data is [N, *spatial, C], and weights are [out, *kernel, in / groups].
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Literal, TypeAlias
 
 from ....schema import ops
@@ -72,14 +73,11 @@ def convolution(
             b, x, weights, bias, stride=stride, dilation=dilation, pads=pads, groups=groups
         )
         return b.squeeze(y, 1)
+    if x.rank == 5:
+        return _by_depth_taps(b, x, weights, bias, stride, dilation, pads, groups)
     if not (padding := builtin_padding(pads, x.shape[1:-1], spans, stride)):
         x, padding = pad_spatial(b, x, pads), "VALID"
     window = {"stride": stride, "dilation": dilation, "padding": padding}
-    if x.rank == 5:
-        biases = b.split(bias, groups) if bias else [None] * groups
-        parts = zip(b.split(x, groups, -1), b.split(weights, groups), biases, strict=True)
-        op = ops.Conv3D(**window)
-        return b.concatenate([b.weighted(op, x, b.move_axis(w, 0, -1), c) for x, w, c in parts], -1)
     if groups > 1 and weights.shape[-1] == 1:
         if not isinstance(x.shape[-1], int):
             x = b.reshape(x, (*x.shape[:-1], groups))
@@ -87,6 +85,38 @@ def convolution(
             ops.DepthwiseConv2D(**window), x, b.transpose(weights, (3, 1, 2, 0)), bias
         )
     return b.weighted(ops.Conv2D(**window), x, weights, bias)
+
+
+def _by_depth_taps(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    pads: Pads,
+    groups: int,
+) -> Value:
+    """A sum of 2-D convolutions. CONV_3D has no groups or delegate, and 2.14's can be wrong."""
+    x = pad_spatial(b, x, (pads[0], (0, 0), (0, 0)))
+    batch, depth, *image = x.shape
+    count = ops.window_count(
+        depth, dilated(weights.shape[1:2], dilation[:1])[0], stride[0], "VALID"
+    )
+    window = {"stride": stride[1:], "dilation": dilation[1:], "pads": pads[1:], "groups": groups}
+    terms = []
+    for tap, kernel in enumerate(b.unstack(weights, 1)):
+        planes = every_nth(b, x, 1, tap * dilation[0], count, stride[0])
+        images = b.reshape(planes, (batch * count, *image))
+        terms.append(convolution(b, images, kernel, None if tap else bias, **window))
+    total = reduce(b.add, terms)
+    return b.reshape(total, (batch, count, *total.shape[1:]))
+
+
+def every_nth(b: Builder, x: Value, axis: int, start: Dim, count: Dim, step: int) -> Value:
+    """`count` elements of an axis, `step` apart."""
+    span = b.narrow(x, axis, start, (count - 1) * step + 1)
+    return span[(slice(None),) * axis + (slice(None, None, step),)] if step > 1 else span
 
 
 def transposed_convolution(

@@ -15,7 +15,7 @@ from ....schema.ops import Pads, dilated
 from ....schema.tensor_types import F32, DType
 from ..builder import Builder
 from ..graph import Value
-from .convolution import PadsOrMode, builtin_padding, explicit_pads, pad_spatial
+from .convolution import PadsOrMode, builtin_padding, every_nth, explicit_pads, pad_spatial
 
 
 def lowest(dtype: DType) -> float:
@@ -125,8 +125,8 @@ def reduce_window(
     """Combine each unpadded window, given on all axes, with a commutative, associative function."""
     for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
         count = ops.window_count(x.shape[axis], (size - 1) * gap + 1, step, "VALID")
-        taps = (slice(at, at + (count - 1) * step + 1, step) for at in range(0, size * gap, gap))
-        x = reduce(combine, [b.index(x, (slice(None),) * axis + (tap,)) for tap in taps])
+        taps = (every_nth(b, x, axis, at, count, step) for at in range(0, size * gap, gap))
+        x = reduce(combine, taps)
     return x
 
 
