@@ -24,6 +24,7 @@ class _Scope:
     graph: Graph
     outer: Graph
     captured: dict[Value, Value] = field(default_factory=dict)  # outer value: input here
+    rebuilt: dict[Value, Value] = field(default_factory=dict)  # outer value: its copy here
     results: list[Value] = field(default_factory=list)
 
     def add_input(self, type_: TensorType) -> Value:
@@ -37,8 +38,14 @@ class _Scope:
         extra = [self.captured.get(outer) or Value(self.graph, outer.type) for outer in captured]
         name = self.graph.name
         self.graph.inputs = {f"{name}/input_{i}": x for i, x in enumerate(state + extra)}
-        results = self.results + extra * pass_on
-        self.graph.set_outputs({f"{name}/output_{i}": x for i, x in enumerate(results)})
+        # What a loop passes on unchanged keeps its name, and so its tensor: no step copies it.
+        unchanged = dict(enumerate(state + extra)) if pass_on else {}
+        self.graph.set_outputs(
+            {
+                f"{name}/{'input' if unchanged.get(i) is x else 'output'}_{i}": x
+                for i, x in enumerate(self.results + extra * pass_on)
+            }
+        )
         return self.graph
 
 
@@ -46,6 +53,7 @@ class ControlFlow(Layers):
     def __init__(self, graph: Graph | None = None) -> None:
         super().__init__(graph)
         self._scopes: list[_Scope] = []
+        self._size_tensors: dict[tuple[Graph, Symbolic], Value] = {}
 
     def cond(
         self,
@@ -86,6 +94,8 @@ class ControlFlow(Layers):
             if wider == types:
                 break
             types = wider
+        if any(type_.shape[:1] and type_.shape[0] in changing for type_ in types):
+            return self._loop_behind_unit_axes(condition, body, initial, types, changing)
         test = self._trace("condition", lambda *x: [self.reshape(condition(*x), ())], types)
         ops.expect_dtype(test.results[0].type, [BOOL], "a loop's condition")
         captured = self._captured([test, step])
@@ -95,6 +105,35 @@ class ControlFlow(Layers):
             step.finish(len(types), captured, pass_on=True),
         )
         return self.emit_all(op, initial + captured)[: len(types)]
+
+    def _loop_behind_unit_axes(
+        self,
+        condition: Callable[..., Value],
+        body: Callable[..., Sequence[Operand]],
+        initial: Sequence[Value],
+        types: Sequence[TensorType],
+        changing: set[Dim],
+    ) -> list[Value]:
+        """The kernel overlooks a first axis that goes from 0 to 1, so no first axis may change."""
+        hidden = [[0] if t.shape[:1] and t.shape[0] in changing else [] for t in types]
+
+        def hide(state: Sequence[Operand]) -> list[Value]:
+            return [self.expand_dims(self.value(x), a) for x, a in zip(state, hidden, strict=True)]
+
+        def show(state: Sequence[Value]) -> list[Value]:
+            return [self.squeeze(x, axes) for x, axes in zip(state, hidden, strict=True)]
+
+        return show(
+            self.while_loop(
+                lambda *x: condition(*show(x)), lambda *x: hide(body(*show(x))), hide(initial)
+            )
+        )
+
+    def result_types(
+        self, function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]
+    ) -> list[TensorType]:
+        """What `function` would give for arguments of these types. Nothing is added."""
+        return [result.type for result in self._trace("trial", function, types).results]
 
     def _trace(
         self, name: str, function: Callable[..., Sequence[Operand]], types: Sequence[TensorType]
@@ -113,13 +152,15 @@ class ControlFlow(Layers):
 
     def _capture_symbols(self, scope: _Scope) -> None:
         nodes = scope.graph.nodes(scope.results)
-        values = [*scope.graph.inputs.values(), *(x for node in nodes for x in node.outputs)]
+        values = [*scope.results, *(x for node in nodes for x in (*node.operands, *node.outputs))]
         used = symbols_in(size for value in values for size in value.shape)
         for size in dict.fromkeys(used + [s for node in nodes for s in node.symbols()]):
             if not scope.graph.knows(size) and self.knows(size):
-                self.graph = scope.outer
-                outer = self.sizes(size)
-                self.graph = scope.graph
+                if (key := (scope.outer, size)) not in self._size_tensors:
+                    self.graph = scope.outer
+                    self._size_tensors[key] = self.sizes(size)
+                    self.graph = scope.graph
+                outer = self._size_tensors[key]
                 scope.captured[outer] = inner = scope.add_input(outer.type)
                 self.define(DefineSymbol(size, 0, in_shape=False), inner)
 
@@ -131,18 +172,40 @@ class ControlFlow(Layers):
         return super().knows(size) or any(scope.outer.knows(size) for scope in self._scopes)
 
     def local(self, value: Value) -> Value:
-        outers = [scope.outer for scope in self._scopes]
-        if not isinstance(value, Value) or value.graph is self.graph or value.graph not in outers:
+        if not isinstance(value, Value) or value.graph is self.graph:
             return super().local(value)
-        if value.constant and value.is_stored:
-            return self.constant(value.constant, None, value.quantization)
-        if isinstance(value.op, Sizes):
-            return self.emit(value.op)
+        outers = [scope.outer for scope in self._scopes]
+        if value.graph not in outers:
+            return super().local(value)
+        if _follows_from_constants(value):
+            rebuilt = self._scopes[-1].rebuilt
+            if value not in rebuilt:
+                rebuilt[value] = self._rebuild(value)
+            return rebuilt[value]
         for scope in self._scopes[outers.index(value.graph) :]:
             if value not in scope.captured:
                 scope.captured[value] = scope.add_input(value.type)
             value = scope.captured[value]
         return value
+
+    def _rebuild(self, value: Value) -> Value:
+        if node := value.producer:
+            copy = self.emit(node.op, *node.inputs, quantization=value.quantization)
+        else:
+            assert value.constant
+            copy = self.constant(value.constant, None, value.quantization)
+        copy.take_label(value.label)
+        return copy
+
+
+def _follows_from_constants(value: Value, depth: int = 4) -> bool:
+    """Weights and sizes are made again inside, where kernels and passes then see them as such."""
+    if not (node := value.producer):
+        return value.is_stored
+    is_cheap = isinstance(node.op, Sizes | ops.Movement | ops.Dequantize) and len(node.outputs) == 1
+    return bool(is_cheap and depth) and all(
+        _follows_from_constants(x, depth - 1) for x in node.operands
+    )
 
 
 def _covering(
