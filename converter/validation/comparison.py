@@ -177,7 +177,11 @@ class Comparison:
 
     @cached_property
     def _accumulated(self) -> dict[str, Array]:
-        probe = Probe(self.file, self.key, [*self._labels, *self._shaking_points])
+        probe = Probe(
+            self.file,
+            self.key,
+            [*self.output_indices.values(), *self._labels, *self._shaking_points],
+        )
         return self.runner.run(probe, self.key, self.inputs, self.calls)
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ...schema import ops
@@ -34,10 +34,22 @@ def computed_tensors(subgraph: Subgraph) -> dict[int, Operator]:
     return computed
 
 
-class Probe(TemporaryFile):
-    """One entry of a file, with more inputs and outputs.
+def needed_operators(
+    operators: Sequence[Operator], wanted: Iterable[int], given: Iterable[int] = ()
+) -> list[Operator]:
+    """Those that make the tensors `wanted` from the ones `given`, and those that change state."""
+    needed, given, kept = set(wanted), set(given), []
+    for operator in reversed(operators):
+        if not operator.outputs or any(i in needed and i not in given for i in operator.outputs):
+            kept.append(operator)
+            needed.update(operator.inputs)
+    return kept[::-1]
 
-    The tensors `shown` are outputs too. Those that are `fed` are also read from a new input in
+
+class Probe(TemporaryFile):
+    """One entry of a file, with other inputs and outputs.
+
+    The tensors `shown` are its outputs. Those that are `fed` are read from a new input in
     place of what was computed. To those that are `shaken`, a new input is added.
     """
 
@@ -51,26 +63,24 @@ class Probe(TemporaryFile):
     ) -> None:
         entry, original = file.entries[key], file.subgraph(key)
         tensors, inputs = list(original.tensors), dict(entry.inputs)
-        stand_ins: dict[int, int] = {}
 
         def twin(index: int, name: str) -> int:
             tensors.append(Tensor(name, tensors[index].type, None, tensors[index].shape_signature))
             return len(tensors) - 1
 
+        stand_ins = {index: twin(index, tensor_key(index)) for index in fed}
+        inputs |= {tensor_key(index): stand_ins[index] for index in fed}
         operators = []
         for operator in original.operators:
             reads = [stand_ins.get(index, index) for index in operator.inputs]
             operators.append(replace(operator, inputs=reads))
-            for index in operator.outputs:
-                if index in fed:
-                    stand_ins[index] = inputs[tensor_key(index)] = twin(index, tensor_key(index))
-                elif index in shaken:
-                    noise = inputs[noise_key(index)] = twin(index, noise_key(index))
-                    stand_ins[index] = total = twin(index, f"shaken {index}")
-                    operators.append(Operator(ops.Add.code, [index, noise], [total], ops.Add.table))
+            for index in filter(shaken.__contains__, operator.outputs):
+                noise = inputs[noise_key(index)] = twin(index, noise_key(index))
+                stand_ins[index] = total = twin(index, f"shaken {index}")
+                operators.append(Operator(ops.Add.code, [index, noise], [total], ops.Add.table))
 
-        wanted = dict.fromkeys([*entry.outputs.values(), *shown])
-        outputs = {tensor_key(index): index for index in wanted}
+        outputs = {tensor_key(index): index for index in shown}
+        operators = needed_operators(operators, outputs.values())
         subgraphs = list(file.model.subgraphs)
         subgraphs[entry.subgraph] = Subgraph(
             original.name, tensors, list(inputs.values()), list(outputs.values()), operators

@@ -39,7 +39,7 @@ class FileReference(Reference):
         for name, type_ in self.file.input_types(signature).items():
             if name not in arrays:  # cut off
                 arrays[name] = np.zeros(static(type_.shape), type_.dtype)
-        if fed or not wanted.keys() <= entry.outputs.keys():
+        if fed or wanted.keys() != entry.outputs.keys():
             probe = Probe(self.file, signature, wanted.values(), set(fed.values()))
             arrays |= {tensor_key(index): inputs[name] for name, index in fed.items()}
             shown = self._runner.run(probe, signature, arrays, self.calls)

@@ -1,0 +1,90 @@
+"""Emits a builtin operator as a file, or MLIR's `tfl` dialect, describes it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....schema import ops
+from ....schema.dims import maximum, minimum, static
+from ....schema.errors import Unsupported, require
+from ....schema.tensor_types import F32, Array, TensorType
+from ...ir.builder import Builder
+from ...ir.graph import Value
+from ...passes.canonical import canonical_form, keeps_scale
+from ..calling import unknown_operator
+
+# Their parameters may be negative; those of other operators are sizes.
+_SIGNED = (ops.Reshape, ops.Slice, ops.StridedSlice, ops.SplitV)
+_MAX_PARAMETER_SIZE = 1 << 16
+
+
+def emit_builtin(
+    b: Builder,
+    code: str,
+    options: Mapping[str, Any],
+    operands: Sequence[Value | None],
+    declared: Sequence[TensorType],
+) -> list[Value]:
+    """The results of the builtin named `code`, which runs no subgraph.
+
+    `options` go by the schema's field names, with enums as numbers. `operands` are in the
+    file's order, parameters included. Of the `declared` results, the dtypes and scales count.
+    """
+    op_type = ops.BUILTINS.get(code)
+    if op_type is None:
+        raise unknown_operator(code)
+    if options.get("weights_format"):
+        raise Unsupported("its weights are shuffled for one processor")
+    slots = op_type.input_slots(len(operands))
+    least = -math.inf if op_type in _SIGNED else 0
+    parameters = [
+        None if slot in slots or value is None else _parameter(b, value, least)
+        for slot, value in enumerate(operands)
+    ]
+    inputs: list[Any] = [operands[slot] for slot in slots]
+    while issubclass(op_type, ops.Weighted) and inputs[-1] is None:
+        inputs.pop()
+    op = op_type.decode(options, parameters, [x and x.type for x in inputs], declared)
+    scales = [type_.quantization for type_ in declared]
+    results = None
+    if inputs and None not in inputs and keeps_scale(inputs, scales):
+        results = _through_builder(b, op, inputs, declared) or canonical_form(b, op, inputs)
+    if results is None:
+        count = len(op.results([x and x.type for x in inputs]))
+        results = b.emit_all(op, inputs, scales[:count])
+    require(len(results) == len(declared), f"it has {len(results)} results, not {len(declared)}")
+    for result, type_ in zip(results, declared, strict=True):
+        if result.dtype != type_.dtype:
+            raise Unsupported(f"its result is {type_.dtype}, where flatlite gives {result.dtype}")
+    return results
+
+
+def _parameter(b: Builder, value: Value, least: float) -> Array:
+    shape = static(value.shape)
+    require(math.prod(shape) <= _MAX_PARAMETER_SIZE, f"a parameter cannot be {value.type}")
+    return np.array(b.dims_of(value, least), object).reshape(shape)
+
+
+def _through_builder(
+    b: Builder, op: ops.Op, inputs: Sequence[Value], declared: Sequence[TensorType]
+) -> list[Value] | None:
+    """The operators for which the builder keeps track of sizes."""
+    x = inputs[0]
+    match op:
+        case ops.ShapeOf():
+            return [b.shape(x, op.dtype)]
+        case ops.Reshape():
+            return [b.reshape(x, op.shape)]
+        case ops.Range():
+            return [b.range(*inputs)]
+        case ops.Slice():  # a size that is read at run time may turn out to be -1
+            axes = zip(op.begin, op.size, x.shape, strict=True)
+            sizes = [n + maximum(0, minimum(1, -n)) * (end - at + 1) for at, n, end in axes]
+            return [b.slice(x, op.begin, op.size if op.size == x.shape else sizes)]
+        case ops.EmbeddingLookup() if inputs[1].quantization and declared[0].dtype != F32:
+            return [b.gather(inputs[1], x)]
+    return None
