@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...schema import ops
+from ...schema.dims import broadcast
 from ...schema.tensor_types import BOOL, F32, I32, I64
 from ..ir.graph import Node, Value
 from ..passes.driver import Replacement, Rewriter, Rules
@@ -58,12 +59,26 @@ def integer_identity(b: Rewriter, node: Node) -> Value | None:
             return x * x
         case ops.SquaredDifference():
             return b.square(x - node.inputs[1])
+        case ops.Pow():
+            return _power(b, *node.inputs)
         case ops.FloorDiv():
             return _floor_divide(b, *node.inputs)
         case ops.Div(activation="NONE"):
             y = node.inputs[1]
             return _floor_divide(b, b.abs(x), b.abs(y)) * b.sign(x) * b.sign(y)
     return None
+
+
+def _power(b: Rewriter, base: Value, exponent: Value) -> Value:
+    """By squaring. Past an exponent of 63 only the powers of -1, 0 and 1 fit in 64 bits."""
+    known = exponent.scalar
+    steps = b.minimum(abs(exponent), exponent % 2 + 62)
+    result = b.broadcast_to(b.constant(1, base.dtype), broadcast(base.shape, exponent.shape))
+    factor = base
+    for bit in range(6 if known is None else min(abs(known), 63).bit_length()):
+        result = b.select(b.cast(steps, I32) // 2**bit % 2 > 0, result * factor, result)
+        factor = factor * factor
+    return result if (known or -1) > 0 else b.select((exponent < 0) & (abs(base) > 1), 0, result)
 
 
 def _floor_divide(b: Rewriter, x: Value, y: Value) -> Value:
@@ -77,6 +92,25 @@ def _floor_divide(b: Rewriter, x: Value, y: Value) -> Value:
     for _ in range(2):
         quotient = quotient + estimate(multiple - quotient * y)
     return quotient
+
+
+@LIMIT_DTYPES.on(ops.BatchMatMul)
+def multiply_integer_matrices(b: Rewriter, node: Node) -> Value | None:
+    op, (x, y) = node.op, node.inputs
+    if not lacks_kernel(node) or not isinstance(op, ops.BatchMatMul) or x.dtype.kind not in "iu":
+        return None
+    rows = b.move_axis(x, -1, -2) if op.adj_x else x
+    columns = y if op.adj_y else b.move_axis(y, -1, -2)
+    return b.sum(b.expand_dims(rows, -2) * b.expand_dims(columns, -3), -1)
+
+
+@LIMIT_DTYPES.on(ops.ArgExtremum)
+def search_wide_integers(b: Rewriter, node: Node) -> Value | None:
+    op, (x,) = node.op, node.inputs
+    if not lacks_kernel(node) or not isinstance(op, ops.ArgExtremum) or x.dtype.kind not in "iu":
+        return None
+    extremum = b.reduce_max if isinstance(op, ops.ArgMax) else b.reduce_min
+    return b.arg_max(b.equal(x, extremum(x, op.axis, keep_dims=True)), op.axis, op.dtype)
 
 
 @LIMIT_DTYPES.on(ops.Pad, ops.PadV2, ops.MirrorPad, ops.GatherNd)

@@ -1,44 +1,73 @@
-"""Arithmetic, comparisons and activations."""
+"""Arithmetic, comparisons, bits and casts."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import reduce
 
+from .....schema import ops
+from .....schema.errors import Unsupported, require
 from .....schema.tensor_types import F32
 from ....ir.builder import Builder
+from ....ir.composites import bits, special
 from ....ir.graph import Value
 from ..reading import dtype_of
 from ..registry import onnx_op
 
-_SAME_AS_BUILDER = {
-    "Abs": "abs", "Neg": "neg", "Sign": "sign", "Sqrt": "sqrt", "Exp": "exp", "Log": "log",
-    "Sin": "sin", "Cos": "cos", "Erf": "erf", "Floor": "floor", "Ceil": "ceil", "Round": "round",
-    "Relu": "relu", "Tanh": "tanh", "Sigmoid": "logistic", "HardSwish": "hard_swish",
-    "Not": "logical_not", "And": "logical_and", "Or": "logical_or", "Xor": "not_equal",
-    "Add": "add", "Sub": "sub", "Mul": "mul", "Div": "div", "MatMul": "matmul", "Where": "select",
-    "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
-    "Greater": "greater", "GreaterOrEqual": "greater_equal",
-}  # fmt: skip
+
+def plain_operators(**functions: Callable[..., Value]) -> None:
+    """Declare operators that have no attributes."""
+    for name, function in functions.items():
+        onnx_op(name)(_without_keywords(function))
 
 
-def _calling(method: str) -> Callable[..., Value]:
-    return lambda b, *inputs: getattr(b, method)(*inputs)
+def _without_keywords(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda b, *inputs: function(b, *inputs)
 
 
-def _folding(method: str) -> Callable[..., Value]:
-    return lambda b, *inputs: reduce(getattr(b, method), inputs)
+def _folding(combine: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda b, *inputs: reduce(lambda x, y: combine(b, x, y), inputs)
 
 
-for _name, _method in _SAME_AS_BUILDER.items():
-    onnx_op(_name)(_calling(_method))
-for _name, _method in {"Sum": "add", "Max": "maximum", "Min": "minimum"}.items():
-    onnx_op(_name)(_folding(_method))
+plain_operators(
+    Abs=Builder.abs, Neg=Builder.neg, Sign=Builder.sign, Sqrt=Builder.sqrt, Erf=Builder.erf,
+    Floor=Builder.floor, Ceil=Builder.ceil, Round=Builder.round,
+    Exp=Builder.exp, Log=Builder.log, Expm1=special.expm1, Log1p=special.log1p,
+    Sin=Builder.sin, Cos=Builder.cos, Tan=special.tan, Sinh=special.sinh, Cosh=special.cosh,
+    Asin=special.asin, Acos=special.acos, Atan=special.atan,
+    Asinh=special.asinh, Acosh=special.acosh, Atanh=special.atanh,
+    Add=Builder.add, Sub=Builder.sub, Mul=Builder.mul, Div=Builder.div,
+    Sum=_folding(Builder.add), Max=_folding(Builder.maximum), Min=_folding(Builder.minimum),
+    Equal=Builder.equal, Less=Builder.less, LessOrEqual=Builder.less_equal,
+    Greater=Builder.greater, GreaterOrEqual=Builder.greater_equal, IsNaN=special.is_nan,
+    Not=Builder.logical_not, And=Builder.logical_and, Or=Builder.logical_or, Xor=bits.bitwise_xor,
+    BitwiseNot=bits.bitwise_not, BitwiseAnd=bits.bitwise_and,
+    BitwiseOr=bits.bitwise_or, BitwiseXor=bits.bitwise_xor, Where=Builder.select,
+)  # fmt: skip
 
 
 @onnx_op("Identity")
 def identity(b: Builder, x: Value) -> Value:
     return x
+
+
+@onnx_op("Dropout")
+def dropout(
+    b: Builder,
+    x: Value,
+    share: Value | None = None,
+    training: Value | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+) -> tuple[Value, Value]:
+    """Not in training mode."""
+    if training and training.scalar is not False and not (share and share.scalar == 0):
+        raise Unsupported(
+            "in training mode it drops elements at random",
+            hint="call model.eval() before exporting",
+        )
+    return x, b.broadcast_to(True, x.shape)
 
 
 @onnx_op("Cast")
@@ -53,21 +82,54 @@ def cast_like(
     return b.cast(x, like.dtype)
 
 
+@onnx_op("BitCast")
+def bit_cast(b: Builder, x: Value, *, to: int) -> Value:
+    """Of the float types, only float32."""
+    dtype = dtype_of(to)
+    if dtype.itemsize != x.dtype.itemsize or (dtype.kind == "f" and to != 1):
+        raise Unsupported(
+            "the bits of floats other than float32 are not kept",
+            hint="export the model in float32",
+        )
+    return b.emit(ops.Bitcast(dtype), x) if F32 in (dtype, x.dtype) else b.cast(x, dtype)
+
+
+@onnx_op("BitShift")
+def bit_shift(b: Builder, x: Value, count: Value, *, direction: str) -> Value:
+    require(direction in ("LEFT", "RIGHT"), f"direction={direction!r} is not defined")
+    return (bits.shift_left if direction == "LEFT" else bits.shift_right)(b, x, count)
+
+
 @onnx_op("Reciprocal")
 def reciprocal(b: Builder, x: Value) -> Value:
     return 1 / x
 
 
+@onnx_op("Mean")
+def mean(b: Builder, *inputs: Value) -> Value:
+    return reduce(b.add, inputs) / len(inputs)
+
+
+@onnx_op("Mod")
+def mod(b: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
+    return special.remainder(b, x, y) if fmod else x % y
+
+
 @onnx_op("Pow")
 def power(b: Builder, x: Value, exponent: Value) -> Value:
-    if x.dtype.kind == exponent.dtype.kind or x.dtype.kind == "f":
+    whole = isinstance(exponent.scalar, float) and exponent.scalar in range(64)
+    if x.dtype.kind == "f" or exponent.dtype.kind != "f" or whole:
         return x ** b.cast(exponent, x.dtype)
-    return b.cast(b.cast(x, F32) ** b.cast(exponent, F32), x.dtype)
+    return b.cast(b.cast(x, F32) ** exponent, x.dtype)
 
 
-@onnx_op("IsNaN")
-def is_nan(b: Builder, x: Value) -> Value:
-    return b.not_equal(x, x)
+@onnx_op("IsInf")
+def is_inf(b: Builder, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return special.is_inf(b, x)
+    if detect_negative or detect_positive:
+        return b.equal(x, float("inf" if detect_positive else "-inf"))
+    return b.broadcast_to(False, x.shape)
 
 
 @onnx_op("Clip")
@@ -79,24 +141,4 @@ def clip_by_attributes(
 
 @onnx_op("Clip", since=11)
 def clip(b: Builder, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    return b.clip(x, low, high)
-
-
-@onnx_op("HardSigmoid")
-def hard_sigmoid(b: Builder, x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return b.clip(x * alpha + beta, 0, 1)
-
-
-@onnx_op("LeakyRelu")
-def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
-    return b.leaky_relu(x, alpha)
-
-
-@onnx_op("PRelu")
-def prelu(b: Builder, x: Value, slope: Value) -> Value:
-    return b.prelu(x, slope) if x.dtype == F32 else b.select(x < 0, x * slope, x)
-
-
-@onnx_op("Gelu")
-def gelu(b: Builder, x: Value, *, approximate: str = "none") -> Value:
-    return b.gelu(x, {"none": False, "tanh": True}[approximate])
+    return b.clip(x, low and b.reshape(low, ()), high and b.reshape(high, ()))

@@ -1,31 +1,20 @@
-"""Convolutions, pools, dense layers and norms. ONNX puts channels on axis 1."""
+"""Convolutions. ONNX puts channels on axis 1."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from .....schema.dims import Dim
-from .....schema.errors import Unsupported, require
-from .....schema.ops import Pads, dilated, normalize_axis, same_pads
+from .....schema.dims import Shape, maximum, product, static
+from .....schema.errors import require
+from .....schema.tensor_types import F32
 from ....ir.builder import Builder
-from ....ir.composites.convolution import convolution, pad_spatial
-from ....ir.composites.pooling import average_pool, ceil_mode_pads, max_pool
+from ....ir.composites.activations import swish
+from ....ir.composites.convolution import convolution, pad_spatial, transposed_convolution
+from ....ir.composites.norms import along_axis
+from ....ir.composites.pooling import patches
+from ....ir.composites.sampling import Tap, axis_taps, interpolate
 from ....ir.graph import Value
 from ..registry import onnx_op
-
-Ints = Sequence[int]
-
-
-def _pads(
-    auto_pad: str, pads: Ints, sizes: Sequence[Dim], spans: Sequence[Dim], strides: Ints
-) -> Pads:
-    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        upper = same_pads(sizes, spans, strides)
-        return upper if auto_pad == "SAME_UPPER" else tuple((b, a) for a, b in upper)
-    require(auto_pad in ("NOTSET", "VALID", ""), f"auto_pad={auto_pad!r} is not defined")
-    count = len(sizes)
-    listed = pads if pads and auto_pad != "VALID" else (0,) * 2 * count
-    return tuple(zip(listed[:count], listed[count:], strict=True))
+from .shapes import integers
+from .windows import Ints, window_of
 
 
 @onnx_op("Conv")
@@ -42,140 +31,137 @@ def conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    ones = (1,) * (x.rank - 2)
-    strides, dilations = strides or ones, dilations or ones
-    padding = _pads(auto_pad, pads, x.shape[2:], dilated(weights.shape[2:], dilations), strides)
+    """One to three spatial axes."""
+    window = window_of(x.shape[2:], weights.shape[2:], strides, dilations, pads, auto_pad)
     x, weights = b.channels_last(x), b.channels_last(weights)
-    y = convolution(
-        b, x, weights, bias, stride=strides, dilation=dilations, pads=padding, groups=group
-    )
-    return b.channels_first(y)
+    settings = {"stride": window.strides, "dilation": window.dilations, "pads": window.pads}
+    return b.channels_first(convolution(b, x, weights, bias, groups=group, **settings))
 
 
-def _window(
-    x: Value,
-    kernel_shape: Ints,
-    strides: Ints,
-    dilations: Ints,
-    auto_pad: str,
-    pads: Ints,
-    ceil_mode: int,
-) -> tuple[Ints, Ints, Pads, Pads]:
-    """Strides, dilations, the pads asked for, and what ceil_mode adds to them."""
-    ones = (1,) * (x.rank - 2)
-    strides, dilations = strides or ones, dilations or ones
-    sizes, spans = x.shape[2:], dilated(kernel_shape, dilations)
-    padding = _pads(auto_pad, pads, sizes, spans, strides)
-    extra = ceil_mode_pads(padding, sizes, spans, strides) if ceil_mode else ((0, 0),) * len(ones)
-    return strides, dilations, padding, extra
-
-
-def _added(a: Pads, b: Pads) -> Pads:
-    return tuple((p + r, q + s) for (p, q), (r, s) in zip(a, b, strict=True))
-
-
-@onnx_op("MaxPool")
-def max_pool_(
+@onnx_op("ConvTranspose")
+def conv_transpose(
     b: Builder,
     x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: int = 0,
-    strides: Ints = (),
-) -> Value:
-    strides, dilations, padding, extra = _window(
-        x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode
-    )
-    y = max_pool(b, b.channels_last(x), kernel_shape, strides, _added(padding, extra), dilations)
-    return b.channels_first(y)
-
-
-@onnx_op("AveragePool")
-def average_pool_(
-    b: Builder,
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    strides, dilations, padding, extra = _window(
-        x, kernel_shape, strides, dilations, auto_pad, pads, ceil_mode
-    )
-    x = pad_spatial(b, b.channels_last(x), padding) if count_include_pad else b.channels_last(x)
-    uncounted = extra if count_include_pad else _added(padding, extra)
-    return b.channels_first(average_pool(b, x, kernel_shape, strides, uncounted, dilations))
-
-
-@onnx_op("GlobalAveragePool")
-def global_average_pool(b: Builder, x: Value) -> Value:
-    return b.mean(x, range(2, x.rank), keep_dims=True)
-
-
-@onnx_op("GlobalMaxPool")
-def global_max_pool(b: Builder, x: Value) -> Value:
-    return b.reduce_max(x, range(2, x.rank), keep_dims=True)
-
-
-@onnx_op("Gemm")
-def gemm(
-    b: Builder,
-    x: Value,
-    y: Value,
-    c: Value | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Value:
-    product = (b.transpose(x) if transA else x) @ (b.transpose(y) if transB else y) * alpha
-    return product + c * beta if c and beta else product
-
-
-def along_channels(b: Builder, vector: Value, x: Value) -> Value:
-    """Per-channel values, shaped to broadcast against [N, C, ...]."""
-    return b.reshape(vector, vector.shape + (1,) * (x.rank - 1 - vector.rank))
-
-
-@onnx_op("BatchNormalization")
-def batch_normalization(
-    b: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value,
-    mean: Value,
-    variance: Value,
-    *,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: int = 1,
-    training_mode: int = 0,
-) -> Value:
-    if training_mode:
-        raise Unsupported("it is in training mode", hint="call model.eval() before exporting")
-    factor = scale / b.sqrt(variance + epsilon)
-    return x * along_channels(b, factor, x) + along_channels(b, bias - mean * factor, x)
-
-
-@onnx_op("LayerNormalization")
-def layer_normalization(
-    b: Builder,
-    x: Value,
-    scale: Value,
+    weights: Value,
     bias: Value | None = None,
     *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
 ) -> Value:
-    y = b.normalize(x, range(normalize_axis(axis, x.rank), x.rank), epsilon) * scale
-    return y + bias if bias else y
+    """One to three spatial axes."""
+    sizes, (inputs, outputs, *kernel) = x.shape[2:], weights.shape
+    strides, dilations, spans, given = window_of(sizes, kernel, strides, dilations, pads, auto_pad)
+    crops = []
+    for axis, (before, after) in enumerate(given):
+        extra = output_padding[axis] if output_padding else 0
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = (
+                output_shape[axis - len(sizes)] if output_shape else sizes[axis] * strides[axis]
+            )
+            total = (sizes[axis] - 1) * strides[axis] + spans[axis] + extra - wanted
+            before = (maximum(total, 0) + (auto_pad != "SAME_UPPER")) // 2
+            after = total - before
+        crops.append((before, after - extra))
+    grouped = b.move_axis(b.reshape(weights, (group, inputs // group, outputs, *kernel)), 1, -1)
+    weights = b.reshape(grouped, (group * outputs, *kernel, inputs // group))
+    settings = {"stride": strides, "dilation": dilations, "crops": crops, "groups": group}
+    return b.channels_first(
+        transposed_convolution(b, b.channels_last(x), weights, bias, **settings)
+    )
+
+
+@onnx_op("CausalConvWithState")
+def causal_conv_with_state(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    past: Value | None = None,
+    *,
+    activation: str = "none",
+    dilation: int = 1,
+) -> tuple[Value, Value]:
+    require(activation in ("none", "silu", "swish"), f"activation={activation!r} is not defined")
+    history = (weights.shape[2] - 1) * dilation
+    whole = b.concatenate([past, x], 2) if past else b.pad(x, [(0, 0), (0, 0), (history, 0)])
+    state = b.narrow(whole, 2, x.shape[2], history)
+    if x.shape[2] == 0:
+        return x, state
+    y = conv(b, whole, weights, bias, dilations=[dilation], group=int(weights.shape[0]))
+    return y if activation == "none" else swish(b, y), state
+
+
+@onnx_op("DeformConv")
+def deform_conv(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    (batch, channels, *sizes), kernel = x.shape, static(weights.shape[2:])
+    window, places = window_of(sizes, kernel, strides, dilations, pads), offsets.shape[2:]
+    images, cells, count = batch * offset_group, product(kernel), product(places)
+    offsets = b.reshape(offsets, (images, cells, len(sizes), count))
+    taps = [[Tap(b.reshape(b.iota(images), (images, 1, 1)), None)]]
+    if mask:
+        taps = [[taps[0][0]._replace(weight=b.reshape(mask, (images, cells, count)))]]
+    for axis, length in enumerate(sizes):
+        cell = _coordinate(b, kernel, axis) * window.dilations[axis]
+        start = _coordinate(b, places, axis) * window.strides[axis] - window.pads[axis][0]
+        taps.append(axis_taps(b, b.expand_dims(cell, 1) + start + offsets[:, :, axis], length))
+    x = b.channels_last(b.reshape(x, (images, channels // offset_group, *sizes)))
+    sampled = b.reshape(interpolate(b, x, taps), (batch, offset_group, cells, count, x.shape[-1]))
+    # Each window's cells now lie side by side, for an ordinary convolution.
+    rows = b.reshape(b.transpose(sampled, (0, 3, 2, 1, 4)), (batch, count, cells, channels))
+    weights = b.channels_last(b.reshape(weights, (*weights.shape[:2], 1, cells)))
+    y = convolution(b, rows, weights, bias, groups=group)
+    return b.channels_first(b.reshape(y, (batch, *places, weights.shape[0])))
+
+
+def _coordinate(b: Builder, shape: Shape, axis: int) -> Value:
+    """One coordinate of each cell of a grid, in row-major order."""
+    steps = along_axis(b, b.iota(shape[axis], F32), len(shape), axis)
+    return b.reshape(b.broadcast_to(steps, shape), [product(shape)])
+
+
+@onnx_op("Col2Im")
+def col_2_im(
+    b: Builder,
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    """A constant block shape."""
+    sizes, kernel = b.dims_of(image_shape, 0), integers(b, block_shape)
+    window = window_of(sizes, kernel, strides, dilations, pads)
+    padded = [
+        before + size + after for size, (before, after) in zip(sizes, window.pads, strict=True)
+    ]
+    (batch, rows, blocks), cells, area = x.shape, product(kernel), product(padded)
+    planes = batch * (rows // cells)
+    positions = b.reshape(b.iota(area), (1, *padded, 1))
+    positions = patches(b, positions, kernel, window.strides, window.dilations)
+    updates = b.transpose(b.reshape(x, (planes, cells, blocks)))
+    image = b.scatter_nd(b.reshape(positions, (blocks, cells, 1)), updates, (area, planes))
+    crops = tuple((-before, -after) for before, after in window.pads)
+    image = pad_spatial(b, b.reshape(image, (1, *padded, planes)), crops)
+    return b.reshape(b.channels_first(image), (batch, rows // cells, *sizes))

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .....schema import dims
-from .....schema.errors import require
+from .....schema.dims import Dim
+from .....schema.errors import Unsupported, require
 from .....schema.ops import normalize_axis
 from .....schema.tensor_types import F32, I64
 from ....ir.builder import Builder
+from ....ir.composites import padding
 from ....ir.graph import Value
 from ..registry import onnx_op
+from .windows import pad_pairs
 
 if TYPE_CHECKING:
     from ..importer import Importer
@@ -19,7 +22,14 @@ if TYPE_CHECKING:
 
 def integers(b: Builder, value: Value | None, attribute: Any = None) -> Any:
     """A setting that later opsets moved from an attribute to an input. It must be constant."""
-    return attribute if value is None else dims.static(b.dims_of(value))
+    if value is None:
+        return attribute
+    if not dims.is_static(known := b.dims_of(value)):
+        raise Unsupported(
+            "its axes, steps or block sizes are only known at run time",
+            hint="export them as constants, or pin the sizes they depend on with --dim or --shape",
+        )
+    return known
 
 
 @onnx_op("Constant")
@@ -27,13 +37,15 @@ def constant(
     b: Builder,
     *,
     value: Value | None = None,
+    sparse_value: Value | None = None,
     value_float: float | None = None,
     value_floats: Sequence[float] | None = None,
     value_int: int | None = None,
     value_ints: Sequence[int] | None = None,
 ) -> Value:
     forms = (value_float, F32), (value_floats, F32), (value_int, I64), (value_ints, I64)
-    return value or [b.constant(data, dtype) for data, dtype in forms if data is not None][0]
+    given = [b.constant(data, dtype) for data, dtype in forms if data is not None]
+    return value or sparse_value or given[0]
 
 
 @onnx_op("ConstantOfShape")
@@ -60,8 +72,17 @@ def range_(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = b.dims_of(shape, -1)
     if not allowzero:
-        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+        sizes = [_size_or_copy(x, axis, size) for axis, size in enumerate(sizes)]
     return b.reshape(x, sizes)
+
+
+def _size_or_copy(x: Value, axis: int, size: Dim) -> Dim:
+    """A 0 stands for the input's size, and a size read from a tensor may turn out to be 0."""
+    if size == 0:
+        return x.shape[axis]
+    if axis >= x.rank or dims.symbols_in([size]) != [size] or dims.at_least(size, 0):
+        return size
+    return size + x.shape[axis] * (1 - dims.minimum(1, dims.maximum(size, -size)))
 
 
 @onnx_op("Flatten")
@@ -74,13 +95,15 @@ def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
 def squeeze(
     b: Builder, x: Value, given: Value | None = None, *, axes: Sequence[int] | None = None
 ) -> Value:
-    return b.squeeze(x, integers(b, given, axes))
+    """Constant axes."""
+    return b.squeeze(x, integers(b, given, axes) or None)
 
 
 @onnx_op("Unsqueeze")
 def unsqueeze(
     b: Builder, x: Value, given: Value | None = None, *, axes: Sequence[int] | None = None
 ) -> Value:
+    """Constant axes."""
     return b.expand_dims(x, integers(b, given, axes))
 
 
@@ -104,6 +127,7 @@ def split(
     split: Sequence[int] | None = None,
     num_outputs: int | None = None,
 ) -> list[Value]:
+    sizes = sizes if sizes and sizes.type.size != 0 else None
     if sizes or split:
         return b.split(x, b.dims_of(sizes, 0) if sizes else split or (), axis)
     count = num_outputs or len(b.node.output)
@@ -131,6 +155,7 @@ def slice_(
     axes: Value | None = None,
     steps: Value | None = None,
 ) -> Value:
+    """Constant axes and steps."""
     return _sliced(b, x, b.dims_of(starts), b.dims_of(ends), integers(b, axes), integers(b, steps))
 
 
@@ -157,16 +182,41 @@ def tile(b: Builder, x: Value, repeats: Value) -> Value:
     return b.tile(x, b.dims_of(repeats, 0))
 
 
-@onnx_op("Gather")
-def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
-    axis = normalize_axis(axis, x.rank)
-    if isinstance(indices.scalar, int):
-        picked = x[(slice(None),) * axis + (indices.scalar,)]
-        return b.expand_dims(picked, range(axis, axis + indices.rank))
-    return b.gather(x, b.wrap_indices(indices, x.shape[axis]), axis)
+@onnx_op("Pad")
+def pad_by_attributes(
+    b: Builder, x: Value, *, pads: Sequence[int], mode: str = "constant", value: float = 0.0
+) -> Value:
+    return padding.pad(b, x, pad_pairs(pads, x.rank), mode, b.cast(b.constant(value), x.dtype))
 
 
-@onnx_op("GatherND")
-def gather_nd(b: Builder, x: Value, indices: Value) -> Value:
-    lengths = b.sizes(x.shape[: int(indices.shape[-1])], indices.dtype)
-    return b.gather_nd(x, b.wrap_indices(indices, lengths))
+@onnx_op("Pad", since=11)
+def pad(
+    b: Builder,
+    x: Value,
+    pads: Value,
+    value: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    """Constant axes."""
+    listed = integers(b, axes, range(x.rank))
+    fill = value if value and value.type.size != 0 else 0
+    return padding.pad(
+        b, x, _on_axes(x, listed, pad_pairs(b.dims_of(pads), len(listed))), mode, fill
+    )
+
+
+@onnx_op("CenterCropPad")
+def center_crop_pad(b: Builder, x: Value, shape: Value, *, axes: Sequence[int] = ()) -> Value:
+    axes, pairs = axes or range(x.rank), []
+    for axis, size in zip(axes, b.dims_of(shape, 0), strict=True):
+        growth = size - x.shape[axis]
+        before = dims.maximum(growth, 0) // 2 - dims.maximum(-growth, 0) // 2
+        pairs.append((before, growth - before))
+    return b.pad(x, _on_axes(x, axes, pairs))
+
+
+def _on_axes(x: Value, axes: Sequence[int], pairs: Sequence[Sequence[Dim]]) -> list[Sequence[Dim]]:
+    by_axis = {normalize_axis(axis, x.rank): pair for axis, pair in zip(axes, pairs, strict=True)}
+    return [by_axis.get(axis, (0, 0)) for axis in range(x.rank)]
