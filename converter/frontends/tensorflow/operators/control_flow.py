@@ -32,26 +32,22 @@ def _until_settled(trace: Callable[[], list[Any]]) -> list[Any]:
             return trace()
 
 
-@tf_op("PartitionedCall", "StatefulPartitionedCall", passes_failures=True)
+@tf_op("PartitionedCall", "StatefulPartitionedCall", needed_inputs=0)
 def call(b: Builder, *inputs: Any, f: Function) -> Sequence[Any]:
     return f(*inputs)
 
 
-@tf_op("If", "StatelessIf", passes_failures=True)
+@tf_op("If", "StatelessIf", needed_inputs=1)
 def if_(
-    b: Builder, condition: Any, *inputs: Any, then_branch: Function, else_branch: Function
-) -> Sequence[Any] | Failed:
-    if isinstance(condition, Failed):
-        return condition
+    b: Builder, condition: Value, *inputs: Any, then_branch: Function, else_branch: Function
+) -> Sequence[Any]:
     truth = b.cast(condition, BOOL) if condition.rank == 0 else b.sizes(condition.type.size) > 0
     return branch(b, truth, lambda: then_branch(*inputs), lambda: else_branch(*inputs))
 
 
-@tf_op("Case", "StatelessCase", passes_failures=True)
-def case(b: Builder, index: Any, *inputs: Any, branches: Sequence[Function]) -> Any:
+@tf_op("Case", "StatelessCase", needed_inputs=1)
+def case(b: Builder, index: Value, *inputs: Any, branches: Sequence[Function]) -> Any:
     """An index out of range takes the last branch."""
-    if isinstance(index, Failed):
-        return index
 
     def among(start: int, stop: int) -> Sequence[Any]:
         if stop - start <= 1:
@@ -89,7 +85,7 @@ def branch(b: Builder, condition: Value, if_true: Function, if_false: Function) 
     return [failed.get(slot) or _like(x, next(tensors)) for slot, x in enumerate(kinds)]
 
 
-@tf_op("While", "StatelessWhile", passes_failures=True)
+@tf_op("While", "StatelessWhile", needed_inputs=0)
 def loop(
     b: Builder, *inputs: Any, cond: Function, body: Function, shape_invariant: bool = False
 ) -> list[Any]:

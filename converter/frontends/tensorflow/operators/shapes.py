@@ -34,7 +34,7 @@ def identity(b: Builder, x: Any) -> Any:
     return x
 
 
-@tf_op("IdentityN", passes_failures=True)
+@tf_op("IdentityN", needed_inputs=0)
 def identities(b: Builder, *values: Any) -> Sequence[Any]:
     return values
 
@@ -44,7 +44,7 @@ def checked(b: Builder, x: Value, *, message: str = "") -> Value:
     return x
 
 
-@tf_op("Print", passes_failures=True)
+@tf_op("Print", needed_inputs=1)
 def printed(
     b: Builder, x: Any, *shown: Any, message: str = "", first_n: int = -1, summarize: int = 3
 ) -> Any:

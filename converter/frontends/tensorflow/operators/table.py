@@ -10,7 +10,7 @@ import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from .....schema.errors import Error, Unsupported
@@ -27,6 +27,7 @@ _REDUNDANT = re.compile(
     r"|grad_[abxy]|parallel_iterations|output_shapes|config|config_proto|executor_type"
 )
 _TRAINING = re.compile(r"Grad|Backprop|CrossEntropy|Loss")
+_UPDATE = re.compile(r"Assign|Apply|^(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)$|UpTo")
 _RANDOM = re.compile(r"Random|TruncatedNormal|Multinomial")
 _TEXT = re.compile(r"String|Parse|Decode|HashTable|LookupTable|Regex")
 
@@ -35,7 +36,7 @@ _TEXT = re.compile(r"String|Parse|Decode|HashTable|LookupTable|Regex")
 class Operator:
     importer: Callable[..., Any]
     outputs: Sequence[str] = ()  # their names, where the operator defines several
-    passes_failures: bool = False  # takes `Failed` inputs, since some results may not need them
+    needed_inputs: int | None = None  # those after this many may be `Failed`, and are passed on
 
     def takes(self, attribute: str) -> bool:
         """Whether the importer is given the attribute. It then fails if it does not know it."""
@@ -50,9 +51,9 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def tf_op(*names: str, outputs: str = "", passes_failures: bool = False) -> Callable[[F], F]:
+def tf_op(*names: str, outputs: str = "", needed_inputs: int | None = None) -> Callable[[F], F]:
     def register(importer: F) -> F:
-        OPERATORS.update(dict.fromkeys(names, Operator(importer, outputs.split(), passes_failures)))
+        OPERATORS.update(dict.fromkeys(names, Operator(importer, outputs.split(), needed_inputs)))
         return importer
 
     return register
@@ -75,10 +76,16 @@ def apply_operator(
     return call_importer(operator.importer, b, inputs, taken)
 
 
+@cache
+def changes_variable(name: str) -> bool:
+    """Whether the operator writes to its first input."""
+    return bool(_UPDATE.search(name))
+
+
 def missing_operator(name: str) -> Error:
-    if _TRAINING.search(name):
+    if _TRAINING.search(name) or changes_variable(name):
         return Unsupported(
-            f"{name} is a loss or a gradient, which is for training",
+            f"{name} is a loss, a gradient or an update of a variable",
             hint="name the model's predictions with --outputs",
         )
     if _RANDOM.search(name):
