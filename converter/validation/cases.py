@@ -44,6 +44,7 @@ class Cases:
         given: Mapping[str, Array],
         mapping: InterfaceMapping,
         examples: Any = None,
+        sizes: SizeChoice | None = None,
     ) -> None:
         self.key, self.outputs = key, list(graph.output_names)
         self.maker = InputMaker(graph)
@@ -54,7 +55,10 @@ class Cases:
             if name in self.types
         }
         self._examples = self._matched(examples)
-        self._sizes = [self.maker.sizes_of(self.given)] if self.given else self.maker.sizes()
+        if self.given or sizes is not None:
+            self._sizes = [self.maker.sizes_of(self.given, sizes)]
+        else:
+            self._sizes = self.maker.sizes()
 
     @property
     def may_be_invalid(self) -> bool:
@@ -62,22 +66,25 @@ class Cases:
         made_up = [type_ for name, type_ in self.types.items() if name not in self.given]
         return any(t.dtype.kind in "iu" and not t.quantization for t in made_up)
 
+    @property
+    def is_given(self) -> bool:
+        return bool(self.given) and len(self.given) == len(self.types)
+
     def answered(self, reference: Reference) -> list[Case]:
-        """Raises the reference's `CheckFailed` if it answers none."""
+        """Raises `CheckFailed` if the reference answers none."""
         cases, refusals = [], []
         if self._examples and not self.given:
             cases.append(Case(self._examples, self._ask(reference, self._examples), "example", {}))
             if not self.maker.smallest and is_telling(cases[0].expected.values()):
                 return cases
-        for sizes in [*self._sizes, self.maker.smallest]:
-            if cases and sizes not in self._sizes:
-                break
+        choices = self._sizes
+        last_resort = [] if self.given or self.maker.smallest in choices else [self.maker.smallest]
+        for sizes in choices + last_resort:
             try:
-                cases.append(self._best(reference, sizes))
+                if sizes in choices or not cases:
+                    cases.append(self._best(reference, sizes))
             except CheckFailed as refusal:
                 refusals.append(refusal)
-                if self.given or not self.maker.smallest:
-                    break
         if not cases:
             raise refusals[0]
         return cases
@@ -108,7 +115,7 @@ class Cases:
 
     def _case(self, reference: Reference, sizes: SizeChoice, style: int) -> Case:
         inputs = self.maker.make(sizes, style) | self.given
-        origin = "given" if self.given and len(self.given) == len(inputs) else "made up"
+        origin = "given" if self.is_given else "made up"
         return Case(inputs, self._ask(reference, inputs), origin, sizes, style)
 
     def _ask(self, reference: Reference, inputs: Mapping[str, Array]) -> dict[str, Array]:

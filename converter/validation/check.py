@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...runtime.real import RealRuntime
 from ...schema.errors import CheckFailed
 from ..frontends.source import Reference, Source
 from ..ir.graph import Program
@@ -21,9 +20,9 @@ from .cases import Case, Cases
 from .comparison import Comparison
 from .given import read_inputs
 from .mapping import InterfaceMapping
-from .references import FileReference, UnoptimizedReference
-from .running import ModelFile, Runner
-from .verdict import Verdict, decide
+from .references import UnoptimizedReference, calls_of
+from .running import ModelFile, Runner, start_runtime
+from .verdict import Verdict, decide, run_report
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -45,7 +44,7 @@ class Check:
             if self.reference:
                 resources.callback(self.reference.close)
             on_micro = target.name == "micro" and find_spec("tflite_micro")
-            self.runner = Runner(RealRuntime("micro" if on_micro else "default"))
+            self.runner = Runner(start_runtime("micro" if on_micro else "default"))
             resources.callback(self.runner.close)
             self._resources = resources.pop_all()
 
@@ -55,10 +54,10 @@ class Check:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def start(self, program: Program, mapping: InterfaceMapping | None = None) -> None:
+    def start(self, program: Program) -> None:
         names = dict.fromkeys(name for g in program.signatures.values() for name in g.inputs)
         given = read_inputs(self.options.input, list(names))
-        mapping = mapping or InterfaceMapping(self.options.channels_last)
+        mapping = InterfaceMapping(self.options.channels_last)
         self._metadata = dict(program.metadata)
         for key, graph in program.signatures.items():
             self.cases[key] = cases = Cases(key, graph, given, mapping, self.options.example_inputs)
@@ -106,7 +105,7 @@ class Check:
             inputs,
             {name: mapping.arranged(name, array) for name, array in case.expected.items()},
             lambda names: reference.run(key, case.inputs, names),
-            reference.calls if isinstance(reference, FileReference) else 1,
+            calls_of(reference),
         )
 
     def _check_signature(self, file: ModelFile, key: str, report: dict[str, Any]) -> None:
@@ -145,9 +144,9 @@ class Check:
                 if not _has_nan(self.comparison(file, key, other, reference)):
                     comparison, verdict = self._decided(file, key, other, reference)
                     break
-        shapes = {name: list(array.shape) for name, array in comparison.inputs.items()}
+        report = run_report(comparison, case.origin, verdict)
         if verdict.fault:
-            tried = ", ".join(f"{name!r} {shape}" for name, shape in shapes.items())
+            tried = ", ".join(f"{name!r} {shape}" for name, shape in report["shapes"].items())
             place = f"signature {key!r} of the file" if len(self.cases) > 1 else "the file"
             headline = f"{place} differs from {reference.name} ({case.origin} inputs: {tried})"
             raise CheckFailed(
@@ -155,15 +154,7 @@ class Check:
                 hint="to see each layer, convert with --no-check, then run"
                 " `flatlite validate FILE --source SOURCE --per-layer`",
             )
-        outputs = comparison.outputs.items()
-        return {
-            "signature": key,
-            "inputs": case.origin,
-            "shapes": shapes,
-            "outputs": {name: output.difference.as_dict() for name, output in outputs},
-            "tolerance": comparison.tolerance._asdict(),
-            "note": verdict.note,
-        }, verdict
+        return report, verdict
 
     def _decided(
         self, file: ModelFile, key: str, case: Case, reference: Reference

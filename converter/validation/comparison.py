@@ -18,11 +18,17 @@ from ..ir.labels import Label
 from .metrics import magnitudes, stored_values
 from .probes import Probe, computed_tensors, noise_key, tensor_key
 from .running import ModelFile, Runner
-from .tolerances import Judgement, Tolerance, judge, quantization_steps
+from .tolerances import (
+    HYBRID_TOLERANCE,
+    Judgement,
+    Tolerance,
+    hybrid_results,
+    judge,
+    quantization_steps,
+)
 
 _SHAKE = 1e-5  # a few times what a long float32 sum loses
 _SHAKES = 3  # each is tried in both directions
-_LAYER_STEPS = 2  # one for the kernel's rounding, and one for the reference's
 # Operators that rank their operand's elements, with the position of that operand.
 _RANKING = {
     ops.ArgMax.code: 0,
@@ -53,11 +59,13 @@ class Comparison:
     expected: Mapping[str, Array]  # the reference's outputs, arranged as the file's
     inner: Callable[[Sequence[str]], Mapping[str, Array]]  # asks the reference for inner tensors
     calls: int = 1
+    layer_steps: int = 2  # one for the kernel's rounding, and one for a float reference's
 
     def __post_init__(self) -> None:
         self.subgraph = self.file.subgraph(self.key)
         self.output_indices = self.file.entries[self.key].outputs
         self.steps = quantization_steps(self.subgraph)
+        self._hybrid = hybrid_results(self.subgraph)
         self.tolerance = Tolerance.of(self.expected.values())
 
     @cached_property
@@ -71,12 +79,16 @@ class Comparison:
             for name, want in self.expected.items()
         }
 
-    def layers(self, skipped: Collection[int] = (), shake: bool = True) -> list[Layer]:
+    @cached_property
+    def all_layers(self) -> list[Layer]:
+        return self.layers()
+
+    def layers(self, skipped: Collection[int] = ()) -> list[Layer]:
         """In the order they run. The tensors `skipped` count as inside a layer."""
         wanted = {index: x for index, x in self.counterparts.items() if index not in skipped}
         tolerance = self.layer_tolerance
         fed = {index: x for index, x in wanted.items() if self._can_feed(index, x)}
-        shaken = self._shaking_points - fed.keys() if shake else set()
+        shaken = self._shaking_points - fed.keys()
         probe = Probe(self.file, self.key, wanted, fed, shaken)
         inputs = dict(self.inputs)
         for index, array in fed.items():
@@ -84,7 +96,7 @@ class Comparison:
         for index in shaken:
             inputs[noise_key(index)] = np.zeros_like(self._accumulated[tensor_key(index)])
         try:
-            own = self.runner.run(probe, self.key, inputs, self.calls)
+            own, shake = self.runner.run(probe, self.key, inputs, self.calls), True
         except CheckFailed:  # where sizes depend on values, a wrong value breaks a later operator
             if not fed:
                 raise
@@ -135,7 +147,9 @@ class Comparison:
 
     @property
     def layer_tolerance(self) -> Tolerance:
-        return Tolerance.of([*self.expected.values(), *self.inner_values.values()], _LAYER_STEPS)
+        return Tolerance.of(
+            [*self.expected.values(), *self.inner_values.values()], self.layer_steps
+        )
 
     def differs_when_opened(self) -> bool:
         """Whether the outputs change once inner tensors are shown, by more than rounding can do.
@@ -156,6 +170,7 @@ class Comparison:
         self, index: int, got: Array, want: Array, limit: Tolerance, shaken: Sequence[Array] = ()
     ) -> Judgement:
         type_ = self.subgraph.tensors[index].type
+        limit = limit._replace(relative=HYBRID_TOLERANCE) if index in self._hybrid else limit
         return judge(got, want, type_, self.steps.get(index), limit, shaken)
 
     @cached_property

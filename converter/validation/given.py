@@ -40,14 +40,14 @@ def read_inputs(given: Mapping[str, Any], names: list[str]) -> dict[str, Array]:
     return arrays
 
 
-def read_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
-    """The array in a .npy file, or those in a .npz file."""
+def read_arrays(path: str | os.PathLike[str], mapped: bool = False) -> Array | dict[str, Array]:
+    """The array in a .npy file, left on disk if `mapped`, or those in a .npz file."""
     from zipfile import BadZipFile
 
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            return np.array(loaded)
+            return loaded if mapped else np.array(loaded)
         with loaded:
             return {name: np.asarray(loaded[name]) for name in loaded}
     except OSError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ...schema.tensor_types import Array, TensorType
 from ..ir.graph import Graph, Node, Value
 from ..ir.neutral import DefineSymbol
 from ..lowering.valid_sizes import SizeChoice, SizeRules
+from .metrics import real_values
 
 # Where one style of values is outside a model's domain, the next is tried. Each is the interval
 # of its floats (None for a normal distribution), and of its integers.
@@ -34,6 +36,7 @@ _KEEPS_VALUES = ops.Movement | ops.Cast | ops.SelectV2 | ops.Gather
 class _Use:
     limits: list[Dim] = field(default_factory=list)  # lengths of the axes that it indexes
     reshaped: Dim | None = None  # the size of a tensor whose new shape it is
+    grid: TensorType | None = None  # what it is quantized to
     is_size: bool = False
     is_mask: bool = False
     is_positive: bool = False
@@ -50,21 +53,33 @@ class InputMaker:
 
     def sizes(self) -> list[SizeChoice]:
         """Where sizes are free, an odd and an even choice: padding may be right for one alone."""
-        batches = {type_.shape[0] for type_ in self.types.values() if type_.rank > 1}
-        choices = []
-        for batch, others in ((2, (36, 6, 2)), (1, (23, 3, 1))):
-            for other in others:
-                wishes = {
-                    symbol: least + (batch if symbol in batches else other + 2 * (position % 4))
-                    for position, (symbol, least) in enumerate(self.smallest.items())
-                }
-                largest = (substitute(type_.size, wishes) for type_ in self.types.values())
-                if max(map(int, largest), default=0) <= _MOST_ELEMENTS or other == others[-1]:
-                    choices.append(self._rules.near(wishes))
-                    break
-        return choices[:1] if choices[0] == choices[1] else choices
+        odd, even = self._grown(2, (36, 6, 2)), self._grown(1, (23, 3, 1))
+        return [odd] if odd == even else [odd, even]
 
-    def sizes_of(self, given: Mapping[str, Array]) -> SizeChoice:
+    def _grown(self, batch: int, others: tuple[int, ...]) -> SizeChoice:
+        """The smallest sizes plus `batch`, or about the first of `others` that fits in memory."""
+        shapes = [type_.shape for type_ in self.types.values()]
+        batches = {shape[0] for shape in shapes if len(shape) > 1}
+        axes = {size: axis for shape in shapes for axis, size in enumerate(shape)}
+
+        def wishes(other: int, spreads: Mapping[Any, int]) -> SizeChoice:
+            return {
+                size: least + (batch if size in batches else other + 2 * (spreads.get(size, 0) % 4))
+                for size, least in self.smallest.items()
+            }
+
+        def is_small(sizes: SizeChoice) -> bool:
+            return all(substitute(t.size, sizes) <= _MOST_ELEMENTS for t in self.types.values())
+
+        # Unequal sizes show mixed-up axes, but the model may need those of one axis to be equal.
+        distinct = {size: position for position, size in enumerate(self.smallest)}
+        other = next((n for n in others if is_small(wishes(n, distinct))), others[-1])
+        sizes = self._rules.near(wishes(other, distinct))
+        if all(sizes[size] != least for size, least in self.smallest.items()):
+            return sizes
+        return max(sizes, self._rules.near(wishes(other, axes)), key=lambda s: sum(s.values()))
+
+    def sizes_of(self, given: Mapping[str, Array], wishes: SizeChoice | None = None) -> SizeChoice:
         """Sizes for the other inputs that go with these."""
         fixed: SizeChoice = {}
         for name, array in given.items():
@@ -72,7 +87,7 @@ class InputMaker:
                 if isinstance(size, Symbolic) and fixed.setdefault(size, found) != found:
                     raise UsageError(f"the inputs give {size} as both {fixed[size]} and {found}")
         known = {symbol: size for symbol, size in fixed.items() if symbol in self.smallest}
-        return self._rules.near(known) | fixed
+        return self._rules.near((wishes or {}) | known) | fixed
 
     def make(
         self, sizes: SizeChoice | None = None, style: int = 0, seed: int = 0
@@ -102,6 +117,10 @@ def _values(
         return random.integers(2 - style, 4 - style, shape)
     if use.is_mask or kind == "b":
         return _mask(shape, style, random)
+    if use.grid and not style:
+        limits = np.iinfo(use.grid.dtype)
+        low, high = real_values(np.array([limits.min, limits.max], use.grid.dtype), use.grid)
+        return random.triangular(low, (low + high) / 2, high, shape)
     if kind in "fc":
         floats = floats or (STYLES[1][0] if use.is_positive else None)
         return random.uniform(*floats, shape) if floats else random.standard_normal(shape)
@@ -167,6 +186,8 @@ def _note_use(use: _Use, node: Node, value: Value, direct: bool) -> bool:
             use.is_size = True
         case ops.Sub() if direct and is_second and first.scalar == 1:
             use.is_mask |= is_integer or _scaled_hugely(node.output)
+        case ops.Quantize() if direct and not is_integer and not node.output.type.is_per_axis:
+            use.grid = node.output.type
         case ops.Cast() if direct and node.output.dtype.kind == "b":
             use.is_mask = True
         case ops.Div() | ops.FloorDiv() | ops.FloorMod() if is_second and is_integer:

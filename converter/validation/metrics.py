@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,6 @@ class Difference(NamedTuple):
     relative_error: float  # see `magnitudes`
     snr_db: float
     steps: float | None = None  # `max_error` in quantization steps
-
-    def as_dict(self) -> dict[str, Any]:
-        """For JSON, where an infinite error is null."""
-        items = self._asdict().items()
-        return {key: x if x is not None and math.isfinite(x) else None for key, x in items}
 
 
 def difference(got: Array, want: Array, step: float | None = None) -> Difference:

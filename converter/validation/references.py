@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...runtime.real import RealRuntime
 from ...schema.dims import static
 from ...schema.tensor_types import Array
 from ..frontends.source import Reference, Source
@@ -15,17 +14,18 @@ from ..stages import lower_only
 from ..targets import CPU
 from .metrics import real_values
 from .probes import Probe, computed_tensors, tensor_key
-from .running import ModelFile, Runner, TemporaryFile
+from .running import ModelFile, Runner, TemporaryFile, start_runtime
 
 
 class FileReference(Reference):
     """Gives inner tensors by their names in the file, and quantized ones as real values."""
 
-    calls = 2  # so that what the first call leaves in the state is compared too
-
-    def __init__(self, file: ModelFile, name: str) -> None:
-        self.file, self.name = file, name
-        self._runner = Runner(RealRuntime())
+    def __init__(
+        self, file: ModelFile, name: str, runner: Runner | None = None, calls: int = 2
+    ) -> None:
+        """With two `calls`, what the first leaves in the model's state is compared too."""
+        self.file, self.name, self.calls = file, name, calls
+        self._runner = runner or Runner(start_runtime())
 
     def run(
         self, signature: str, inputs: Mapping[str, Array], tensors: Sequence[str]
@@ -57,6 +57,11 @@ class FileReference(Reference):
 
     def close(self) -> None:
         self._runner.close()
+
+
+def calls_of(reference: Reference) -> int:
+    """How often the reference calls a model that has state."""
+    return reference.calls if isinstance(reference, FileReference) else 1
 
 
 class UnoptimizedReference(FileReference):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ...runtime.real import RealRuntime
 from ...schema import ops
@@ -13,6 +15,9 @@ from ...schema.tensor_types import Array, TensorType
 from ...schema.writer import write_model
 from ..converted import drafting
 from ..ir.graph import DEFAULT_SIGNATURE
+
+if TYPE_CHECKING:
+    from .own_runtime import OwnRuntime
 
 
 class ModelFile:
@@ -69,10 +74,20 @@ def _named(
     return named
 
 
+def start_runtime(name: str = "default") -> RealRuntime | OwnRuntime:
+    """Real kernels by name, or "flatlite", which is the default where no runtime is installed."""
+    is_missing = not (find_spec("ai_edge_litert") or find_spec("tflite_runtime"))
+    if name == "flatlite" or (name == "default" and is_missing):
+        from .own_runtime import OwnRuntime
+
+        return OwnRuntime()
+    return RealRuntime(name)
+
+
 class Runner:
     """Runs files on one runtime, each from its initial state."""
 
-    def __init__(self, runtime: RealRuntime) -> None:
+    def __init__(self, runtime: RealRuntime | OwnRuntime) -> None:
         self.runtime = runtime
         self._loaded: ModelFile | None = None  # held, so that it is not removed while in use
         self._is_fresh = False

@@ -9,12 +9,16 @@ import numpy as np
 
 from ...schema import ops
 from ...schema.model import Subgraph
-from ...schema.tensor_types import F16, Array, TensorType
+from ...schema.tensor_types import F16, F32, I8, U8, Array, TensorType
 from .metrics import Difference, difference, errors, magnitudes, real_values, stored_values
 
 # Relative to a tensor's peak, by the precision that the reference computes in.
 FLOAT32_TOLERANCE = 1e-4
 FLOAT16_TOLERANCE = 1e-2
+# A hybrid kernel rounds its float operand to 8 bits, each kind of kernel in its own way.
+HYBRID_TOLERANCE = 5e-2
+# Of a file that stores less than its source, by what it stores.
+LEAST_SNR_DB = {"float16": 35.0, "integer": 10.0}
 _JUMP = 100  # tolerances: more than rounding can move a continuous function
 
 
@@ -70,6 +74,18 @@ def judge(
     jumps = spread > _JUMP * allowed + rounding
     explained = jumps | (error <= allowed + rounding + 2 * spread + 4 * np.median(spread))
     return Judgement(found, bool(explained.all()), float(np.mean(wrong & jumps)))
+
+
+def hybrid_results(subgraph: Subgraph) -> set[int]:
+    """The float results of operators with quantized weights."""
+    found = set()
+    for operator in subgraph.operators:
+        op = ops.BUILTINS.get(operator.code)
+        if op and issubclass(op, ops.Weighted | ops.BatchMatMul | ops.Recurrent):
+            types = filter(None, subgraph.types(operator.inputs))
+            if any(type_.dtype in (I8, U8) for type_ in types):
+                found.update(i for i in operator.outputs if subgraph.tensors[i].type.dtype == F32)
+    return found
 
 
 def quantization_steps(subgraph: Subgraph) -> dict[int, float]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,12 +32,12 @@ def is_telling(outputs: Iterable[Array]) -> bool:
     return False
 
 
-def decide(comparison: Comparison, source_graph: Callable[[], Graph]) -> Verdict:
+def decide(comparison: Comparison, source_graph: Callable[[], Graph] | None) -> Verdict:
     differing = [name for name, output in comparison.outputs.items() if not output.agrees]
     if not differing and is_telling(comparison.expected.values()):
         return Verdict()
 
-    layers = comparison.layers()
+    layers = comparison.all_layers
     wrong = [layer for layer in layers if not layer.own.agrees]
     if wrong and not _matter(comparison, wrong):
         layers, wrong = [layer for layer in layers if layer.own.agrees], []
@@ -45,12 +45,11 @@ def decide(comparison: Comparison, source_graph: Callable[[], Graph]) -> Verdict
     if wrong:
         first, error = wrong[0], _error(wrong[0].own.difference, comparison.layer_tolerance)
         if comparison.inner_values:
-            nodes = source_nodes(source_graph(), first.name, {layer.name for layer in layers})
-            place = f"{', '.join(nodes) or first.operator}, which gives {first.name!r}"
+            place = _place(first, layers, source_graph)
             lines.append(f"it first diverges at {place}: on identical inputs, {error}")
         return Verdict("\n".join(lines or [f"{first.name!r}: {error}"]))
     if not differing:
-        return Verdict(note=f"the outputs tell little, so {len(layers)} layers were compared too")
+        return Verdict(note="the outputs tell little, so the layers were compared too")
     if comparison.differs_when_opened():
         return Verdict(
             "\n".join([*lines, "each layer is right alone: the runtime fuses them wrongly"])
@@ -58,7 +57,7 @@ def decide(comparison: Comparison, source_graph: Callable[[], Graph]) -> Verdict
     if len(layers) > len(comparison.expected):
         return Verdict(
             note=f"rounding grows or tips a choice on the way to {differing[0]!r};"
-            f" on identical inputs, all {len(layers)} layers agree"
+            f" on identical inputs, all {len(layers)} layers are within tolerance"
         )
     return Verdict(
         note=f"{differing[0]!r} differs no more than rounding alone can make it",
@@ -66,15 +65,56 @@ def decide(comparison: Comparison, source_graph: Callable[[], Graph]) -> Verdict
     )
 
 
+def decide_loss(
+    comparison: Comparison,
+    source_graph: Callable[[], Graph] | None,
+    least_snr: float,
+    is_typical: bool,
+) -> Verdict:
+    """For a file that stores less than its source.
+
+    Inputs that are not `typical` lie outside what it was calibrated for, so noisy outputs alone
+    prove nothing: some layer must be that noisy on its own.
+    """
+    outputs = comparison.outputs.items()
+    noisy = {name: x for name, x in outputs if not x.agrees and x.difference.snr_db < least_snr}
+    if not noisy:
+        return Verdict()
+    layers = comparison.all_layers
+    worst = min(layers, key=lambda layer: (layer.own.agrees, layer.own.difference.snr_db))
+    own_snr = worst.own.difference.snr_db
+    is_telling_noise = is_typical and is_telling(comparison.expected[name] for name in noisy)
+    if not is_telling_noise and (worst.own.agrees or own_snr >= least_snr):
+        return Verdict(note="noisy on these inputs, though no layer is on its own; try real ones")
+    lines = [
+        f"output {name!r}: SNR {output.difference.snr_db:.1f} dB (at least {least_snr:g} needed)"
+        for name, output in noisy.items()
+    ]
+    if comparison.inner_values:
+        place = _place(worst, layers, source_graph)
+        lines.append(f"most is lost at {place}: on identical inputs, SNR {own_snr:.1f} dB")
+    return Verdict("\n".join(lines))
+
+
+def _place(layer: Layer, layers: list[Layer], source_graph: Callable[[], Graph] | None) -> str:
+    names = [other.name for other in layers]
+    nodes = SourceNodes(source_graph(), names).making(layer.name) if source_graph else []
+    return f"{', '.join(nodes) or layer.operator}, which gives {layer.name!r}"
+
+
 def _matter(comparison: Comparison, wrong: list[Layer]) -> bool:
-    """A difference that the very next operators undo, as softmax undoes a shift, is no fault."""
-    tensors = {layer.tensor for layer in wrong}
-    if tensors.intersection(comparison.output_indices.values()):
-        inner = tensors.difference(comparison.output_indices.values())
-        if not inner:
-            return True
-        tensors = inner
-    return not all(layer.own.agrees for layer in comparison.layers(skipped=tensors))
+    """An inner difference is no fault if the next operators undo it, as a mask undoes a NaN.
+
+    Numbers must be seen to agree again: a class index may agree by chance.
+    """
+    inner = [x.tensor for x in wrong if x.tensor not in comparison.output_indices.values()]
+    if not inner or not all(layer.own.agrees for layer in comparison.layers(skipped=inner)):
+        return True
+    values = comparison.counterparts
+    order = list(values)
+    later = (values[index] for index in order[order.index(inner[-1]) + 1 :])
+    are_numbers = all(values[i].dtype.kind == "f" and np.isfinite(values[i]).all() for i in inner)
+    return are_numbers and not is_telling(later)
 
 
 def _output_error(comparison: Comparison, name: str) -> str:
@@ -93,13 +133,29 @@ def _error(found: Difference, tolerance: Tolerance) -> str:
     return f"error {found.max_error:.3g}, or {relative}"
 
 
-def source_nodes(graph: Graph, name: str, boundaries: Collection[str]) -> list[str]:
-    """The source's nodes that make the tensor `name` from the other `boundaries`, in order."""
-    values = [value for node in graph.nodes() for value in node.outputs]
-    named = {value.label.name: value for value in values if value.label} | graph.outputs
-    if name not in named:
-        return []
-    known = {named[other] for other in boundaries if other != name and other in named}
-    nodes = graph.nodes([named[name]], known - {named[name]})
-    origins = list(dict.fromkeys(str(node.origin) for node in nodes if node.origin))
-    return origins if len(origins) <= 4 else [*origins[:2], "...", origins[-1]]
+class SourceNodes:
+    """Which of the source's nodes went into each layer."""
+
+    def __init__(self, graph: Graph, layer_names: Iterable[str]) -> None:
+        values = (value for node in graph.nodes() for value in node.outputs)
+        named = {value.label.name: value for value in values if value.label} | graph.outputs
+        self._graph = graph
+        self._results = {name: named[name] for name in layer_names if name in named}
+        self._known = set(self._results.values())
+
+    def making(self, name: str) -> list[str]:
+        node = self._results[name].producer if name in self._results else None
+        nodes = [*self._graph.nodes(node.operands, self._known), node] if node else []
+        origins = list(dict.fromkeys(str(node.origin) for node in nodes if node.origin))
+        return origins if len(origins) <= 4 else [*origins[:2], "...", origins[-1]]
+
+
+def run_report(comparison: Comparison, origin: str, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "signature": comparison.key,
+        "inputs": origin,
+        "shapes": {name: list(array.shape) for name, array in comparison.inputs.items()},
+        "outputs": {name: x.difference._asdict() for name, x in comparison.outputs.items()},
+        "tolerance": comparison.tolerance._asdict(),
+        "note": verdict.note,
+    }

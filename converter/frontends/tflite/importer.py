@@ -13,7 +13,7 @@ from ....runtime.consistency import MAX_NESTING
 from ....runtime.integer.conversions import dequantize
 from ....schema import ops
 from ....schema.constants import Constant
-from ....schema.dims import Dim, symbols_in
+from ....schema.dims import Dim, Symbolic, symbols_in
 from ....schema.errors import Error, Unsupported, require
 from ....schema.model import ABSENT, Model, Operator, Subgraph, Tensor
 from ....schema.tensor_types import F32, STRING, TensorType
@@ -56,7 +56,7 @@ def import_program(file: ModelFile, options: Options) -> Program:
                 shape = input_shapes(own, replace(options, shape=pins, dim={}))[name]
             else:
                 shape = shapes[name]
-            dtype, _, quantization = _type_of(tensor)
+            dtype, _, quantization = type_of(tensor)
             given[index] = b.input(name, shape, dtype, quantization)
         importer = _Importer(model, options, problems, b, (entry.subgraph,))
         results = importer.values(given, list(entry.outputs.values()))
@@ -64,6 +64,17 @@ def import_program(file: ModelFile, options: Options) -> Program:
             program.signatures[entry.key] = b.finish(dict(zip(entry.outputs, results, strict=True)))
     problems.raise_if_any()
     return program
+
+
+def sizes_in_file(file: ModelFile, key: str, graph: Graph) -> dict[Symbolic, int]:
+    """What the file holds for each dynamic size until it is resized."""
+    return {
+        size: int(stored)
+        for name, type_ in file.input_types(key).items()
+        if name in graph.inputs
+        for size, stored in zip(graph.inputs[name].shape, type_.shape, strict=False)
+        if isinstance(size, Symbolic)
+    }
 
 
 class _Failed(Exception):
@@ -97,7 +108,7 @@ class _Importer:
     def _value(self, index: int) -> Value | None:
         if index not in self.known:
             tensor = self.subgraph.tensors[index]
-            type_, constant = _type_of(tensor), tensor.constant
+            type_, constant = type_of(tensor), tensor.constant
             if tensor.is_variable:
                 self.known[index] = state = Value(self.b.graph, type_)
                 state.is_variable = True
@@ -130,7 +141,7 @@ class _Importer:
 
     def _emit(self, operator: Operator, operands: list[Any]) -> Sequence[Value]:
         b, options = self.b, operator.options
-        declared = [_type_of(self.subgraph.tensors[index]) for index in operator.outputs]
+        declared = [type_of(self.subgraph.tensors[index]) for index in operator.outputs]
         if defined := registered_op(_name_of(operator)):
             return call_importer(defined, b, operands, _attributes(operator))
         op_type = ops.BUILTINS[operator.code]
@@ -240,7 +251,7 @@ def _declared_sizes(tensor: Tensor) -> list[Any]:
     return [None if size < 0 else size for size in tensor.shape_signature or tensor.type.shape]
 
 
-def _type_of(tensor: Tensor) -> TensorType:
+def type_of(tensor: Tensor) -> TensorType:
     """Converters leave scales on floats and indices, where the runtimes ignore them."""
     dtype, shape, quantization = tensor.type
     if dtype == STRING:
