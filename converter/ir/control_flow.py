@@ -55,6 +55,10 @@ class ControlFlow(Layers):
         self._scopes: list[_Scope] = []
         self._size_tensors: dict[tuple[Graph, Symbolic], Value] = {}
 
+    @property
+    def in_subgraph(self) -> bool:
+        return bool(self._scopes)
+
     def cond(
         self,
         condition: Value,

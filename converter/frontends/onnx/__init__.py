@@ -11,6 +11,7 @@ from ...ir.graph import DEFAULT_SIGNATURE, Program
 from ...options import Options
 from ..source import Description, Reference, Source
 from .importer import Importer
+from .main_graph import import_main_graph
 from .reading import OnnxFile, type_text
 
 
@@ -25,7 +26,8 @@ class OnnxSource(Source):
 
     def load(self) -> Program:
         importer = Importer(self.file, self.options)
-        return Program({DEFAULT_SIGNATURE: importer.main_graph()}, notes=list(importer.notes))
+        graph = import_main_graph(importer)
+        return Program({DEFAULT_SIGNATURE: graph}, notes=list(importer.notes))
 
     def describe(self) -> Description:
         importer, graph = Importer(self.file, self.options), self.file.model.graph

@@ -6,8 +6,8 @@ messages = declare(
     "onnx",
     """
     message Model {
-        int64 ir_version = 1; Graph graph = 7; repeated Opset opset_import = 8;
-        repeated Function functions = 25;
+        int64 ir_version = 1; string producer_name = 2; Graph graph = 7;
+        repeated Opset opset_import = 8; repeated Function functions = 25;
     }
     message Opset { string domain = 1; int64 version = 2; }
     message Graph {

@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING
 from ....runtime.workers.process import Worker
 from ....schema.tensor_types import Array
 from ..source import Reference
-from .importer import needed_nodes
+from .element_types import DTYPES
 from .messages import messages
-from .reading import dtype_of
+from .ordering import needed_nodes
 
 if TYPE_CHECKING:
     from . import OnnxSource
-
-_PLAIN_TYPES = (1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13)  # ONNX's codes
 
 
 class OnnxRuntimeReference(Reference):
@@ -69,7 +67,7 @@ class OnnxRuntimeReference(Reference):
             graph.input.extend(declared)
             for node in graph.node:  # it may still be needed for another of its outputs
                 node.output[:] = [f"{name} (cut)" if name in cut else name for name in node.output]
-            codes = {dtype_of(code): code for code in _PLAIN_TYPES}
+            codes = {dtype: code for code, dtype in DTYPES.items()}
             for name in cut:
                 graph.input.add(name=name).type.tensor_type.elem_type = codes[inputs[name].dtype]
         for tensor in graph.initializer:
