@@ -104,6 +104,20 @@ def multiply_integer_matrices(b: Rewriter, node: Node) -> Value | None:
     return b.sum(b.expand_dims(rows, -2) * b.expand_dims(columns, -3), -1)
 
 
+@LIMIT_DTYPES.on(ops.Range)
+def count_in_int32(b: Rewriter, node: Node) -> Value | None:
+    """An int64 range is its start plus multiples of its step."""
+    start, limit, delta = node.inputs
+    if not lacks_kernel(node) or start.dtype != I64:
+        return None
+    end = limit if start.scalar == 0 else limit - start
+    count = end if delta.scalar == 1 else -(-end // delta)
+    bounds = b.constant(0), b.cast(b.maximum(count, 0), I32), b.constant(1)
+    steps = b.cast(b.emit(node.op, *bounds), I64)
+    steps = steps if delta.scalar == 1 else steps * delta
+    return steps if start.scalar == 0 else steps + start
+
+
 @LIMIT_DTYPES.on(ops.ArgExtremum)
 def search_wide_integers(b: Rewriter, node: Node) -> Value | None:
     op, (x,) = node.op, node.inputs

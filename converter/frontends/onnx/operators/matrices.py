@@ -9,7 +9,7 @@ from ....ir.composites.einsum import einsum
 from ....ir.composites.masks import band_mask, band_part
 from ....ir.composites.matrices import determinant
 from ....ir.graph import Value
-from ..reading import dtype_of
+from ..element_types import dtype_of
 from ..registry import onnx_op
 
 
@@ -30,7 +30,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    product = (b.transpose(x) if transA else x) @ (b.transpose(y) if transB else y) * alpha
+    rows = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
+    product = rows @ (b.transpose(y) if transB else y) * alpha
     return product + c * beta if c and beta else product
 
 

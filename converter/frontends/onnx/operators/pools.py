@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .....schema.dims import product
-from .....schema.errors import require
+from .....schema.errors import Unsupported, require
 from .....schema.ops import Pads
 from .....schema.tensor_types import I32, I64
 from ....ir.builder import Builder
@@ -48,7 +48,7 @@ def max_pool(
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     settings = kernel_shape, window.strides, _all_pads(x, window, ceil_mode), window.dilations
     y = pooling.max_pool(b, b.channels_last(x), *settings)
-    if not any(b.node.output[1:]):
+    if not b.is_used(1):
         return [b.channels_first(y)]
     places = b.channels_first(pooling.max_pool_indices(b, b.channels_last(x), y, *settings))
     batch, channels, *sizes = x.shape
@@ -92,10 +92,18 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
+    """Not all of dilations, count_include_pad and a window that ceil_mode adds."""
     window = window_of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     counted = b.channels_last(x)
     if count_include_pad:
         counted, uncounted = pad_spatial(b, counted, window.pads), _overhang(x, window, ceil_mode)
+        # Without dilations this is PyTorch's and onnxruntime's pool, which models rely on.
+        if max(window.dilations) > 1 and set(uncounted) != {(0, 0)}:
+            raise Unsupported(
+                "a dilated window past the padding has two meanings with count_include_pad: "
+                "ONNX's own reference counts those cells, and onnxruntime does not",
+                hint="export with count_include_pad=0, or with pads in place of ceil_mode",
+            )
     else:
         uncounted = _all_pads(x, window, ceil_mode)
     y = pooling.average_pool(b, counted, kernel_shape, window.strides, uncounted, window.dilations)

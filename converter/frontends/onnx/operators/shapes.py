@@ -65,6 +65,10 @@ def size(b: Builder, x: Value) -> Value:
 
 @onnx_op("Range")
 def range_(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    if delta.scalar is None:  # the builtin fails where ONNX gives an empty range
+        limit = b.select(delta > 0, b.maximum(limit, start), b.minimum(limit, start))
+    else:
+        limit = (b.maximum if delta.scalar > 0 else b.minimum)(limit, start)
     return b.range(start, limit, delta)
 
 

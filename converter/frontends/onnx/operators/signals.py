@@ -11,7 +11,7 @@ from .....schema.tensor_types import F32
 from ....ir.builder import Builder
 from ....ir.composites import fourier
 from ....ir.graph import Value
-from ..reading import dtype_of
+from ..element_types import dtype_of
 from ..registry import onnx_op
 from .shapes import integers
 
