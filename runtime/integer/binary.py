@@ -61,8 +61,7 @@ def add_n(site: Site, dialect: Dialect) -> Callable[..., Array]:
 def cumsum(site: Site, dialect: Dialect) -> Function:
     ((align,), scale), accumulate = _aligned(site, 20), bind(site.op)
     store = twice_rounded(scale / float(Grid.of(site.outputs[0]).scale), site.result())
-    start = -Grid.of(site.inputs[0]).zero  # Micro's sums start here, a tiny part of one step off 0
-    return lambda x: store(accumulate(align(x))[0] + start)
+    return lambda x: store(accumulate(align(x))[0])
 
 
 @quantized(ops.SquaredDifference)
@@ -75,7 +74,7 @@ def squared_difference(site: Site, dialect: Dialect) -> Binary:
 @quantized(ops.Mul)
 def multiply(site: Site, dialect: Dialect) -> Binary:
     a, b, y = (Grid.of(tensor) for tensor in (*site.inputs, *site.outputs))
-    store = twice_rounded(dialect.ratio(a.scale, b.scale, y.scale), site.result())
+    store = twice_rounded(dialect.ratio(site.op.code, a.scale, b.scale, y.scale), site.result())
     return lambda p, q: store(a.centred(p) * b.centred(q))
 
 
@@ -101,8 +100,10 @@ def divide(site: Site, dialect: Dialect) -> Binary:
 @quantized(ops.Prelu)
 def prelu(site: Site, dialect: Dialect) -> Binary:
     x, slope, y = (Grid.of(tensor) for tensor in (*site.inputs, *site.outputs))
-    positive = twice_rounded(dialect.ratio(x.scale, 1, y.scale), site.result())
-    negative = twice_rounded(dialect.ratio(x.scale, slope.scale, y.scale), site.result())
+    positive = twice_rounded(dialect.ratio(site.op.code, x.scale, 1, y.scale), site.result())
+    negative = twice_rounded(
+        dialect.ratio(site.op.code, x.scale, slope.scale, y.scale), site.result()
+    )
 
     def run(p: Array, q: Array) -> Array:
         v = x.centred(p)
@@ -113,6 +114,8 @@ def prelu(site: Site, dialect: Dialect) -> Binary:
 
 @quantized(ops.Comparison)
 def compare(site: Site, dialect: Dialect) -> Callable[..., tuple[Array, ...]]:
-    left, right = (_on_common_scale(tensor, 1, 8) for tensor in site.inputs)
     kernel = bind(site.op)
+    if site.inputs[0].dtype == I16 and not isinstance(site.op, ops.Equal | ops.NotEqual):
+        return kernel  # every runtime orders int16 by its stored values
+    left, right = (_on_common_scale(tensor, 1, 8) for tensor in site.inputs)
     return lambda p, q: kernel(left(p), right(q))

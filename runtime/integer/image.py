@@ -7,7 +7,7 @@ import numpy as np
 from ...schema import ops
 from ...schema.errors import require
 from ...schema.tensor_types import F32, I64, U8, Array
-from ..kernels.image import resize_bilinear
+from ..kernels.image import neighbours
 from .dialects import Dialect
 from .fixed_point import shift_right
 from .site import Site, quantized
@@ -17,8 +17,9 @@ _BITS = 10  # of a position's fraction
 _ONE = 1 << _BITS
 
 
-def _neighbours(op: ops.ResizeBilinear, length: int, count: int) -> tuple[Array, Array, Array]:
-    """For each result cell along an axis: the cells on either side, and the second one's weight."""
+def _fixed_point_neighbours(
+    op: ops.ResizeBilinear, length: int, count: int
+) -> tuple[Array, Array, Array]:
     corners = int(op.align_corners and count > 1)
     step = (_ONE * (length - corners) + (count - corners) // 2) // (count - corners)
     positions = np.arange(count) * step + (step // 2 - _ONE // 2) * op.half_pixel_centers
@@ -26,13 +27,26 @@ def _neighbours(op: ops.ResizeBilinear, length: int, count: int) -> tuple[Array,
     return low, ((positions + _ONE - 1) >> _BITS).clip(0, length - 1), positions - _ONE * low
 
 
+def _in_floats(op: ops.ResizeBilinear, x: Array) -> Array:
+    """Adds the four corners in the runtime's order, on which the rounding of ties depends."""
+    (top, bottom, down), (left, right, across) = neighbours(op, x, 1), neighbours(op, x, 2)
+    corners = (
+        x.take(row, 1).take(column, 2).astype(F32) * row_weight * column_weight
+        for column, column_weight in ((left, 1 - across), (right, across))
+        for row, row_weight in ((top, 1 - down), (bottom, down))
+    )
+    return np.asarray(sum(corners) + 0.5).astype(x.dtype)
+
+
 @quantized(ops.ResizeBilinear)
 def bind_resize_bilinear(site: Site, dialect: Dialect) -> Function:
     op, (x,) = site.op, site.inputs
     require(x.size and site.outputs[0].size, "an empty image cannot be resized")
     if x.dtype == U8:
-        return lambda image: (resize_bilinear(op, image.astype(F32)) + 0.5).astype(U8)
-    axes = [(axis, *_neighbours(op, x.shape[axis], op.size[axis - 1])) for axis in (2, 1)]
+        return lambda image: _in_floats(op, image)
+    axes = [
+        (axis, *_fixed_point_neighbours(op, x.shape[axis], op.size[axis - 1])) for axis in (2, 1)
+    ]
 
     def run(image: Array) -> Array:
         y = image.astype(I64)

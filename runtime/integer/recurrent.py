@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schema import ops
 from ...schema.errors import Unsupported
-from ...schema.tensor_types import F32, F64, I16, I64, Array, TensorType
+from ...schema.tensor_types import F32, F64, I16, I32, I64, Array, DType, TensorType
 from ..kernels.recurrent import filter_in_time, remember, time_first
 from ..kernels.registry import kernel
 from . import fixed_point
@@ -18,6 +18,7 @@ from .conversions import dequantize, signed
 from .dialects import Dialect
 from .fixed_point import Multiplier, saturate, shift_right
 from .hybrid import quantize_rows
+from .rescaling import short_mantissa, twice_rounded
 from .site import Grid, Range, Site, quantized
 from .tables import Function, logistic_int16, tabulated, tanh_int16
 
@@ -77,7 +78,7 @@ def svdf(site: Site, dialect: Dialect) -> Cell:
 
 def _squashers(dialect: Dialect, cell_bits: int) -> list[Function]:
     """Logistic and tanh of a gate's sums, and tanh of the cell state: all to steps of 2^-15."""
-    if dialect.table_lstm_gates:
+    if dialect.composed_lstm:
         functions = [
             lambda x: logistic_int16(3 * x),
             lambda x: tanh_int16(3 * x),
@@ -105,36 +106,34 @@ def sequence_lstm(site: Site, dialect: Dialect) -> Cell:
     cell_bits = 15 + round(math.log2(cell_scale))
     logistic, tanh, cell_tanh = _squashers(dialect, cell_bits)
     limit = int(min(np.float32(op.cell_clip) / cell_scale, 32767)) if op.cell_clip > 0 else 32768
-    hidden_grid = Grid.of(types[18] if dialect.table_lstm_gates else site.intermediates[4])
-    to_hidden = Multiplier.of(np.array(2**-30 / float(hidden_grid.scale), dialect.scale_type))
+    hidden_grid = Grid.of(types[18] if dialect.composed_lstm else site.intermediates[4])
+    factor = 2**-30 / float(hidden_grid.scale)
+    to_hidden = Multiplier.of(factor if dialect.composed_lstm else np.float32(factor))
     result = result._replace(zero=hidden_grid.zero)
-    to_gate = {
-        slot: Multiplier.of(
-            float(Grid.of(types[slot]).scale * Grid.of(types[0 if slot < 5 else 18]).scale)
-            / _GATE_SCALE
-        )
-        for slot in range(1, 9)
-        if types[slot]
-    }
+    rescale = short_mantissa if types[13].dtype == I64 else twice_rounded
+
+    def to_gate(slot: int, data_slot: int, dtype: DType, bias: Array | None = None) -> Function:
+        factor = float(Grid.of(types[slot]).scale * Grid.of(types[data_slot]).scale) / _GATE_SCALE
+        return rescale(factor, Range.of(TensorType(dtype, ())), bias)
 
     def run(*inputs: Any) -> tuple[Array, ...]:
         x = time_first(op, inputs[0])
         hidden, cell = (state.reshape(x.shape[1], -1) for state in inputs[18:20])
+        gates = [slot for slot in range(1, 5) if types[slot]]
         from_inputs = {
-            slot: saturate(to_gate[slot](_sums(x, types[0], inputs[slot]) + inputs[slot + 11]), 16)
-            for slot in range(1, 5)
-            if types[slot]
+            slot: to_gate(slot, 0, I16, inputs[slot + 11])(_sums(x, types[0], inputs[slot]))
+            for slot in gates
         }
+        width = I16 if dialect.composed_lstm else I32
+        feedback = {slot: to_gate(slot + 4, 18, width) for slot in gates}
 
         def gate(slot: int, step: int) -> Array:
-            fed_back = to_gate[slot + 4](_sums(hidden, types[18], inputs[slot + 4]))
-            if dialect.table_lstm_gates:
-                fed_back = saturate(fed_back, 16)
+            fed_back = feedback[slot](_sums(hidden, types[18], inputs[slot + 4])).astype(I64)
             total = saturate(from_inputs[slot][step] + fed_back, 16).astype(I16)
             return tanh(total) if slot == 3 else logistic(total)
 
         def scaled(product: Array, shift: int) -> Array:
-            if dialect.table_lstm_gates:
+            if dialect.composed_lstm:
                 return saturate(Multiplier.of(2.0**-shift)(product), 16)
             return shift_right(product, shift)
 

@@ -33,7 +33,7 @@ def softmax(site: Site, dialect: Dialect) -> Function:
     x, result = Grid.of(site.inputs[0]), site.result()
     beta = np.float32(site.op.beta)
     if site.inputs[0].dtype == I16:
-        return _softmax_int16(float(x.scale * beta))
+        return _softmax_int16(float(x.scale) * float(beta))
     _, exponentials = _exponentials(float(x.scale) * float(beta))
     in_q12 = shift_right(exponentials, 12)
     result = result._replace(zero=result.low)

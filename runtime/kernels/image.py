@@ -78,18 +78,21 @@ def resize_nearest(op: ops.ResizeNearestNeighbor, x: Array) -> Array:
     return x
 
 
+def neighbours(op: ops.ResizeBilinear, x: Array, axis: int) -> tuple[Array, Array, Array]:
+    """For each result cell along an axis: the cells on either side, and the second one's weight."""
+    length = x.shape[axis]
+    positions = _positions(op, length, int(op.size[axis - 1])) - 0.5 * op.half_pixel_centers
+    low, high = (end(positions).clip(0, length - 1) for end in (np.floor, np.ceil))
+    return low.astype(I64), high.astype(I64), (positions - low).reshape(-1, *[1] * (3 - axis))
+
+
 @kernel(ops.ResizeBilinear)
 def resize_bilinear(op: ops.ResizeBilinear, x: Array) -> Array:
-    dtype = x.dtype
+    y = x
     for axis in (2, 1):
-        positions = _positions(op, x.shape[axis], int(op.size[axis - 1]))
-        positions = (positions - 0.5 * op.half_pixel_centers).clip(min=0)
-        low, high = (
-            x.take(end(positions).astype(I64), axis, mode="clip") for end in (np.floor, np.ceil)
-        )
-        weight = (positions % 1).reshape(-1, *[1] * (3 - axis))
-        x = low * (1 - weight) + high * weight
-    return x.astype(dtype, copy=False)
+        low, high, weight = neighbours(op, x, axis)
+        y = y.take(low, axis) * (1 - weight) + y.take(high, axis) * weight
+    return y.astype(x.dtype, copy=False)
 
 
 @kernel(ops.L2Pool2D)

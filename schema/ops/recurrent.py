@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from ..dims import Dim, same
@@ -18,7 +18,8 @@ class Recurrent(Builtin):
     """`function` is the cell's activation, which may be TANH."""
 
     function: str = option("fused_activation_function", enum="ActivationFunctionType")
-    asymmetric_inputs: bool = option("asymmetric_quantize_inputs", default=False, kw_only=True)
+    _: KW_ONLY
+    asymmetric_inputs: bool = option("asymmetric_quantize_inputs", default=False)
 
     state_slots: ClassVar[tuple[int, ...]]  # the inputs that it overwrites
     has_effects = True
@@ -46,6 +47,7 @@ class SequenceLstm(Recurrent):
     cell_clip: float = option("cell_clip", default=0.0)
     projection_clip: float = option("proj_clip", default=0.0)
     diagonal: bool = option("diagonal_recurrent_tensors", default=False)
+    intermediates: tuple[TensorType, ...] = ()  # they carry the integer kernel's inner scales
 
     code = "UNIDIRECTIONAL_SEQUENCE_LSTM"
     table = "UnidirectionalSequenceLSTMOptions"
