@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ...schema.errors import UsageError
-from ...schema.tensor_types import F16, Array
+from ...schema.errors import Unsupported, UsageError
+from ...schema.tensor_types import F16, Array, TensorType
 from ..frontends import open_source
 from ..frontends.source import Reference, Source
 from ..ir.graph import Graph, Program
@@ -93,7 +94,7 @@ class SourceReference(Reference):
         return next((name for name in ("integer", "float16") if name in lost), None)
 
 
-def _precision(type_: Any) -> str | None:
+def _precision(type_: TensorType) -> str | None:
     is_scaled = type_.quantization and type_.dtype.kind in "iu" and type_.dtype.itemsize <= 2
     return "integer" if is_scaled else "float16" if type_.dtype == F16 else None
 
@@ -101,21 +102,20 @@ def _precision(type_: Any) -> str | None:
 def _loaded(file: ModelFile, source: Any, keywords: Mapping[str, Any]) -> tuple[Source, Program]:
     """If the file starts or ends at inner tensors of the source, the source is cut there too."""
     opened = open_source(source, Options.of(keywords))
-    entry = next(iter(file.entries.values()))
-    if len(file.entries) == 1 and not (opened.options.inputs or opened.options.outputs):
-        described = opened.describe() if opened.path else None
-        if described and not (
-            entry.inputs.keys() <= described.inputs.keys()
-            and entry.outputs.keys() == described.outputs.keys()
-        ):
-            inputs = [name for name in entry.inputs if name not in described.inputs]
-            ends = {"inputs": inputs, "outputs": list(entry.outputs)}
-            try:
-                cut = open_source(source, Options.of({**keywords, **ends}))
-                return cut, cut.load()
-            except UsageError:  # another converter renamed them
-                pass
-    return opened, opened.load()
+    if len(file.entries) > 1 or opened.options.inputs or opened.options.outputs:
+        return opened, opened.load()
+    (entry,) = file.entries.values()
+    whole, inputs = None, list(entry.inputs)
+    with contextlib.suppress(Unsupported):  # the cut may leave that part out
+        whole = opened.load()
+        inputs = [name for name in inputs if name not in whole.main.inputs]
+        if not inputs and entry.outputs.keys() <= set(whole.main.output_names):
+            return opened, whole
+    with contextlib.suppress(UsageError):  # another converter may have renamed them
+        ends = {"inputs": inputs, "outputs": list(entry.outputs)}
+        cut = open_source(source, Options.of({**keywords, **ends}))
+        return cut, cut.load()
+    return opened, whole or opened.load()
 
 
 def _paired(ours: Iterable[str], theirs: Iterable[str], what: str) -> dict[str, str]:
