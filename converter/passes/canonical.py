@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
-import numpy as np
-
 from ...schema import ops
 from ...schema.dims import broadcast
 from ...schema.tensor_types import F32
@@ -137,6 +135,6 @@ def _per_cell_operand(node: Node) -> Value | None:
         short, long = sorted((data[0].shape, node.output.shape), key=len)
         forms = [(*short[:axis], 1, *short[axis:]) for axis in (1, 2)]
         return data[0] if len(short) == 3 and long in forms else None
-    is_alike = all(np.prod(k.shape[:-1]) == 1 for k in node.operands if k.constant)
+    is_alike = all(set(k.shape[:-1]) <= {1} for k in node.operands if k.constant)
     is_pointwise = isinstance(node.op, ops.Unary | ops.Binary)
     return data[0] if is_pointwise and is_alike and data[0].shape == node.output.shape else None

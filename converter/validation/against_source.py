@@ -85,13 +85,12 @@ class SourceReference(Reference):
     def close(self) -> None:
         self.reference.close()
 
-    def lost_precision(self) -> str | None:
-        """What the file stores in fewer bits than the source, if anything."""
+    def is_finer(self) -> bool:
+        """Whether the file stores numbers in a way that the source does not."""
         nodes = [node for graph in self.program.graphs() for node in graph.nodes()]
         kept = {_precision(x.type) for node in nodes for x in (*node.operands, *node.outputs)}
         tensors = (tensor for subgraph in self.file.model.subgraphs for tensor in subgraph.tensors)
-        lost = {_precision(tensor.type) for tensor in tensors} - kept
-        return next((name for name in ("integer", "float16") if name in lost), None)
+        return bool({_precision(tensor.type) for tensor in tensors} - kept - {None})
 
 
 def _precision(type_: TensorType) -> str | None:

@@ -14,9 +14,12 @@ from ..frontends.source import Reference
 from ..ir.graph import Graph
 from ..lowering.valid_sizes import SizeChoice
 from .given import as_array, fits, fitted
+from .loops import LoopGuard
 from .made_up import STYLES, InputMaker
 from .mapping import InterfaceMapping
-from .verdict import is_telling
+from .metrics import difference, is_telling
+
+_LEAST_REACTION = 1e-2  # of the peak
 
 
 @dataclass
@@ -28,6 +31,10 @@ class Case:
     origin: str  # "given", "example" or "made up"
     sizes: SizeChoice
     style: int = 0
+
+    @property
+    def is_telling(self) -> bool:
+        return any(map(is_telling, self.expected.values()))
 
     @property
     def is_finite(self) -> bool:
@@ -54,6 +61,7 @@ class Cases:
             for name, array in given.items()
             if name in self.types
         }
+        self._guard = LoopGuard(graph)
         self._examples = self._matched(examples)
         if self.given or sizes is not None:
             self._sizes = [self.maker.sizes_of(self.given, sizes)]
@@ -63,8 +71,7 @@ class Cases:
     @property
     def may_be_invalid(self) -> bool:
         """Whether made-up inputs may be ones that the model is right to refuse."""
-        made_up = [type_ for name, type_ in self.types.items() if name not in self.given]
-        return any(t.dtype.kind in "iu" and not t.quantization for t in made_up)
+        return not self.is_given and (self.maker.has_conditions or self._guard.is_needed)
 
     @property
     def is_given(self) -> bool:
@@ -75,7 +82,7 @@ class Cases:
         cases, refusals = [], []
         if self._examples and not self.given:
             cases.append(Case(self._examples, self._ask(reference, self._examples), "example", {}))
-            if not self.maker.smallest and is_telling(cases[0].expected.values()):
+            if not self.maker.smallest and cases[0].is_telling:
                 return cases
         choices = self._sizes
         last_resort = [] if self.given or self.maker.smallest in choices else [self.maker.smallest]
@@ -88,6 +95,18 @@ class Cases:
         if not cases:
             raise refusals[0]
         return cases
+
+    def reacts(self, reference: Reference, case: Case) -> bool:
+        """Whether other inputs change the outputs. With random weights the signal may die out on
+        the way, and then equal outputs say nothing of the first layers."""
+        if case.origin != "made up" or not self.types:
+            return True
+        try:
+            other = self._case(reference, case.sizes, case.style, seed=1)
+        except CheckFailed:
+            return True
+        changes = (difference(other.expected[name], x) for name, x in case.expected.items())
+        return any(change.relative_error > _LEAST_REACTION for change in changes)
 
     def others(self, reference: Reference, case: Case) -> Iterator[Case]:
         """The case's sizes with each later style of values that the reference takes."""
@@ -106,15 +125,17 @@ class Cases:
             except CheckFailed as error:
                 refusal = refusal or error
                 continue
-            if case.is_finite and is_telling(case.expected.values()):
+            if case.is_finite and case.is_telling:
                 return case
             found.append(case)
         if refusal and not found:
             raise refusal
         return max(found, key=lambda case: case.is_finite)
 
-    def _case(self, reference: Reference, sizes: SizeChoice, style: int) -> Case:
-        inputs = self.maker.make(sizes, style) | self.given
+    def _case(self, reference: Reference, sizes: SizeChoice, style: int, seed: int = 0) -> Case:
+        inputs = self.maker.make(sizes, style, seed) | self.given
+        if not self.is_given:
+            self._guard.refuse_endless(inputs)
         origin = "given" if self.is_given else "made up"
         return Case(inputs, self._ask(reference, inputs), origin, sizes, style)
 

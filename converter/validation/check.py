@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...schema.errors import CheckFailed
+from ...schema.errors import CheckFailed, Error
+from ...schema.tensor_types import Array
 from ..frontends.source import Reference, Source
 from ..ir.graph import Program
 from ..options import Options
@@ -34,10 +37,10 @@ class Check:
 
     def __init__(self, source: Source, options: Options, target: Target) -> None:
         self.source, self.options = source, options
-        self.cases: dict[str, Cases] = {}
+        self._cases: dict[str, Cases] = {}
         self._answers: dict[str, Future[list[Case]]] = {}
+        self._reactions: Future[dict[str, bool]] | None = None
         self._metadata: Mapping[str, bytes] = {}
-        self._unoptimized: Reference | None = None
         with ExitStack() as resources:
             self._thread = resources.enter_context(ThreadPoolExecutor(1))
             self.reference = source.reference()
@@ -60,9 +63,11 @@ class Check:
         mapping = InterfaceMapping(self.options.channels_last)
         self._metadata = dict(program.metadata)
         for key, graph in program.signatures.items():
-            self.cases[key] = cases = Cases(key, graph, given, mapping, self.options.example_inputs)
-            if self.reference:
+            self._cases[key] = Cases(key, graph, given, mapping, self.options.example_inputs)
+        if self.reference:
+            for key, cases in self._cases.items():
                 self._answers[key] = self._thread.submit(cases.answered, self.reference)
+            self._reactions = self._thread.submit(self._react, self.reference)
 
     def finish(self, path: Path) -> dict[str, Any]:
         """What was checked and found, for the report. Raises `CheckFailed`."""
@@ -75,92 +80,128 @@ class Check:
             "reason": None,
             "runs": [],
         }
-        for key in self.cases:
-            self._check_signature(file, key, report)
+        for key in self._cases:
+            if reason := self._compare_with_source(file, key, report):
+                report |= {"compared_with_source": False, "reason": reason}
+                self._compare_with_unoptimized(file, key, report)
         return report
 
-    def answers(self, key: str) -> list[Case]:
-        """The cases as the source's own framework answers them."""
-        if key not in self._answers:
-            raise CheckFailed("there is no independent way to run it here")
-        return self._answers[key].result()
-
-    def unoptimized(self) -> Reference:
-        if self._unoptimized is None:
-            self._unoptimized = UnoptimizedReference(self.source)
-            self._resources.callback(self._unoptimized.close)
-        return self._unoptimized
-
-    def comparison(self, file: ModelFile, key: str, case: Case, reference: Reference) -> Comparison:
-        mapping = InterfaceMapping.recorded(file.model.metadata, self._metadata)
-        types = self.cases[key].types
-        inputs = {
-            name: mapping.to_file(name, case.inputs[name], types[name], type_)
-            for name, type_ in file.input_types(key).items()
+    def _react(self, reference: Reference) -> dict[str, bool]:
+        return {
+            key: self._cases[key].reacts(reference, answers.result()[-1])
+            for key, answers in self._answers.items()
+            if not answers.exception()
         }
-        return Comparison(
-            self.runner,
-            file,
-            key,
-            inputs,
-            {name: mapping.arranged(name, array) for name, array in case.expected.items()},
-            lambda names: reference.run(key, case.inputs, names),
-            calls_of(reference),
-        )
 
-    def _check_signature(self, file: ModelFile, key: str, report: dict[str, Any]) -> None:
+    def _compare_with_source(self, file: ModelFile, key: str, report: dict[str, Any]) -> str | None:
+        """Returns why it cannot, if so."""
+        if not self.reference:
+            return "there is no independent way to run it here"
         try:
-            answers = self.answers(key)
+            answers = self._answers[key].result()
         except CheckFailed as refusal:
-            reason = refusal.message
-        else:
-            assert self.reference
-            runs = [self._run(file, key, case, self.reference) for case in answers]
-            if any(verdict.is_conclusive for _, verdict in runs):
-                report["runs"] += [run for run, _ in runs]
-                report["reference"] = report["reference"] or self.reference.name
-                return
-            reason = "its outputs swing with rounding alone, and it does not show its layers"
+            return refusal.message
+        runs = [self._run(file, key, case, self.reference) for case in answers]
+        if not any(verdict.is_conclusive for _, verdict in runs):
+            return "its outputs swing with rounding alone, and it does not show its layers"
+        report["runs"] += [run for run, _ in runs]
+        report["reference"] = report["reference"] or self.reference.name
+        return None
 
-        reference = self.unoptimized()
-        report |= {"reference": reference.name, "compared_with_source": False, "reason": reason}
+    def _compare_with_unoptimized(self, file: ModelFile, key: str, report: dict[str, Any]) -> None:
         try:
-            answers = self.cases[key].answered(reference)
-        except CheckFailed as refusal:
-            if not self.cases[key].may_be_invalid:
-                raise
-            report["reference"] = None
-            report["reason"] = f"no made-up inputs suit it; give --input ({refusal.message})"
+            answers = self._cases[key].answered(self._unoptimized)
+        except Error:
+            report["reason"] += f"; {self._run_alone(file, key)}"
             return
-        report["runs"] += [self._run(file, key, case, reference)[0] for case in answers]
+        report["runs"] += [self._run(file, key, case, self._unoptimized)[0] for case in answers]
+        report["reference"] = self._unoptimized.name
+
+    @cached_property
+    def _unoptimized(self) -> Reference:
+        reference = UnoptimizedReference(self.source)
+        self._resources.callback(reference.close)
+        return reference
+
+    def _run_alone(self, file: ModelFile, key: str) -> str:
+        """With nothing to compare it with, the file must at least run. Says how that went."""
+        cases = self._cases[key]
+        try:
+            cases.answered(_Calling(lambda x: self.runner.run(file, key, self._fed(file, key, x))))
+        except CheckFailed as refusal:
+            if not cases.may_be_invalid:
+                raise
+            return f"no made-up inputs suit the model, so give --input ({refusal.message})"
+        return "the file runs, but the unoptimized graph does not"
 
     def _run(
         self, file: ModelFile, key: str, case: Case, reference: Reference
     ) -> tuple[dict[str, Any], Verdict]:
-        comparison, verdict = self._decided(file, key, case, reference)
+        compared = partial(self._comparison, file, key)
+        verdict = self._decide(comparison := compared(case, reference))
         if verdict.fault and _has_nan(comparison):
             # Runtimes differ in what they make of NaN, and made-up values may have caused it.
-            for other in self.cases[key].others(reference, case):
-                if not _has_nan(self.comparison(file, key, other, reference)):
-                    comparison, verdict = self._decided(file, key, other, reference)
-                    break
+            others = (compared(x, reference) for x in self._cases[key].others(reference, case))
+            if other := next((x for x in others if not _has_nan(x)), None):
+                verdict = self._decide(comparison := other)
         report = run_report(comparison, case.origin, verdict)
-        if verdict.fault:
-            tried = ", ".join(f"{name!r} {shape}" for name, shape in report["shapes"].items())
-            place = f"signature {key!r} of the file" if len(self.cases) > 1 else "the file"
-            headline = f"{place} differs from {reference.name} ({case.origin} inputs: {tried})"
-            raise CheckFailed(
-                "\n  ".join([headline, *verdict.fault.splitlines()]),
-                hint="to see each layer, convert with --no-check, then run"
-                " `flatlite validate FILE --source SOURCE --per-layer`",
-            )
-        return report, verdict
+        if not verdict.fault:
+            return report, verdict
 
-    def _decided(
+        tried = ", ".join(f"{name!r} {shape}" for name, shape in report["shapes"].items())
+        place = f"signature {key!r} of the file" if len(self._cases) > 1 else "the file"
+        lines = [f"{place} differs from {reference.name} ({case.origin} inputs: {tried})"]
+        lines += verdict.fault.split("\n")
+        if reference is self.reference and not comparison.inner_values:
+            with suppress(Error):
+                expected = self._unoptimized.run(key, case.inputs, list(case.expected))
+                own = self._decide(compared(replace(case, expected=expected), self._unoptimized))
+                found = own.fault.split("\n")[-1] if own.fault else "it agrees"
+                lines.append(f"against the unoptimized graph, {found}")
+        raise CheckFailed(
+            "\n  ".join(lines),
+            hint="to see each layer, convert with --no-check, then run"
+            " `flatlite validate FILE --source SOURCE --per-layer`",
+        )
+
+    def _decide(self, comparison: Comparison) -> Verdict:
+        _ = comparison.results  # the file runs while the reference may still be busy
+        reacts = self._reactions.result().get(comparison.key, True) if self._reactions else True
+        return decide(comparison, lambda: self.source.load().signatures[comparison.key], reacts)
+
+    def _comparison(
         self, file: ModelFile, key: str, case: Case, reference: Reference
-    ) -> tuple[Comparison, Verdict]:
-        comparison = self.comparison(file, key, case, reference)
-        return comparison, decide(comparison, lambda: self.source.load().signatures[key])
+    ) -> Comparison:
+        mapping = InterfaceMapping.recorded(file.model.metadata, self._metadata)
+        return Comparison(
+            self.runner,
+            file,
+            key,
+            self._fed(file, key, case.inputs),
+            {name: mapping.arranged(name, array) for name, array in case.expected.items()},
+            partial(reference.run, key, case.inputs),
+            calls_of(reference),
+        )
+
+    def _fed(self, file: ModelFile, key: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The source's inputs as the file takes them."""
+        mapping = InterfaceMapping.recorded(file.model.metadata, self._metadata)
+        return {
+            name: mapping.to_file(name, inputs[name], self._cases[key].types[name], type_)
+            for name, type_ in file.input_types(key).items()
+        }
+
+
+class _Calling(Reference):
+    name = "the file"
+
+    def __init__(self, function: Callable[[Mapping[str, Array]], dict[str, Array]]) -> None:
+        self._function = function
+
+    def run(
+        self, signature: str, inputs: Mapping[str, Array], tensors: Sequence[str]
+    ) -> dict[str, Array]:
+        return self._function(inputs)
 
 
 def _has_nan(comparison: Comparison) -> bool:

@@ -28,6 +28,7 @@ from .tolerances import (
 )
 
 _SHAKE = 1e-5  # a few times what a long float32 sum loses
+_MOST_BYTES = 1 << 29  # of inner tensors; beyond it, the largest count as inside a layer
 _SHAKES = 3  # each is tried in both directions
 # Operators that rank their operand's elements, with the position of that operand.
 _RANKING = {
@@ -102,15 +103,14 @@ class Comparison:
                 raise
             own, shake = self._accumulated, False
 
-        def judged(runs: Sequence[Mapping[str, Array]]) -> dict[int, Judgement]:
-            return {
-                i: self._judge(i, own[k := tensor_key(i)], x, tolerance, [run[k] for run in runs])
-                for i, x in wanted.items()
-            }
-
-        judgements = judged([])
-        if shake and not all(judgement.agrees for judgement in judgements.values()):
-            judgements = judged(self._shaken_runs(probe, inputs, shaken))
+        judgements = {
+            i: self._judge(i, own[tensor_key(i)], x, tolerance) for i, x in wanted.items()
+        }
+        doubted = {tensor_key(i): i for i, judgement in judgements.items() if not judgement.agrees}
+        if shake and doubted:
+            for key, results in self._shaken_results(probe, inputs, doubted, shaken).items():
+                i = doubted[key]
+                judgements[i] = self._judge(i, own[key], wanted[i], tolerance, results)
         names = {i: label.name for i, label in self._labels.items()}
         names |= {index: name for name, index in self.output_indices.items()}
         return [
@@ -156,15 +156,16 @@ class Comparison:
 
         A delegate may fuse operators wrongly, and no layer on its own would show it.
         """
-        runs = []
-        for name, index in self.output_indices.items():
+
+        def agrees(name: str, shaken: Sequence[Array] = ()) -> bool:
+            index = self.output_indices[name]
             got, opened = self.results[name], self._accumulated[tensor_key(index)]
-            if not self._judge(index, got, opened, self.layer_tolerance).agrees:
-                runs = runs or self._shaken_runs(self.file, self.inputs)
-                shaken = [run[name] for run in runs]
-                if not self._judge(index, got, opened, self.layer_tolerance, shaken).agrees:
-                    return True
-        return False
+            return self._judge(index, got, opened, self.layer_tolerance, shaken).agrees
+
+        # Integer kernels differ by a step when a delegate splits the graph otherwise.
+        doubted = [name for name in self.expected if not self.steps and not agrees(name)]
+        shaken = self._shaken_results(self.file, self.inputs, doubted) if doubted else {}
+        return not all(agrees(name, results) for name, results in shaken.items())
 
     def _judge(
         self, index: int, got: Array, want: Array, limit: Tolerance, shaken: Sequence[Array] = ()
@@ -187,7 +188,10 @@ class Comparison:
     @cached_property
     def _readings(self) -> dict[int, tuple[Label, Label]]:
         """A tensor's name as it is, and as a label. A second one with that label ends in #1."""
-        names = {index: self.subgraph.tensors[index].name for index in self._computed}
+        tensors, names, total = self.subgraph.tensors, {}, 0
+        for index in sorted(self._computed, key=lambda index: tensors[index].type.stored_bytes):
+            if (total := total + tensors[index].type.stored_bytes) <= _MOST_BYTES:
+                names[index] = tensors[index].name
         return {i: (Label(x), Label.parse(re.sub(r"#\d+$", "", x))) for i, x in names.items()}
 
     @cached_property
@@ -200,7 +204,8 @@ class Comparison:
         return self.runner.run(probe, self.key, self.inputs, self.calls)
 
     @cached_property
-    def _ranked(self) -> set[int]:
+    def ranked(self) -> set[int]:
+        """The tensors whose elements an operator ranks."""
         operators = self._computed.values()
         return {op.inputs[_RANKING[op.code]] for op in operators if op.code in _RANKING}
 
@@ -208,7 +213,7 @@ class Comparison:
     def _shaking_points(self) -> set[int]:
         """Where shaking a layer's inputs is not enough: scores that may be tied exactly, and
         floats that come from integers alone."""
-        tensors, points = self.subgraph.tensors, set(self._ranked)
+        tensors, points = self.subgraph.tensors, set(self.ranked)
         for index, operator in self._computed.items():
             if operator.code in (ops.Gather.code, ops.EmbeddingLookup.code) and not any(
                 i in self._computed and tensors[i].type.dtype == F32 for i in operator.inputs
@@ -224,10 +229,14 @@ class Comparison:
         )
         return index in self._computed and fits and not tensor.type.is_per_axis
 
-    def _shaken_runs(
-        self, file: ModelFile, inputs: Mapping[str, Array], shaken: Collection[int] = ()
-    ) -> list[dict[str, Array]]:
-        ranked = self._ranked
+    def _shaken_results(
+        self,
+        file: ModelFile,
+        inputs: Mapping[str, Array],
+        names: Collection[str],
+        shaken: Collection[int] = (),
+    ) -> dict[str, list[Array]]:
+        ranked = self.ranked
         scores = {tensor_key(index) for index in ranked}
         scores |= {n for n, i in self.file.entries[self.key].inputs.items() if i in ranked}
         amplitudes = {
@@ -238,7 +247,7 @@ class Comparison:
         for index in shaken:
             values = self._accumulated[tensor_key(index)]
             amplitudes[noise_key(index)] = _amplitude(values, index in ranked)
-        random, runs = np.random.default_rng(0), []
+        random, results = np.random.default_rng(0), {name: [] for name in names}
         for _ in range(_SHAKES):
             noise = {name: a * random.uniform(-2, 2, a.shape) for name, a in amplitudes.items()}
             for sign in (1, -1):
@@ -246,8 +255,10 @@ class Comparison:
                     name: np.asarray(inputs[name] + sign * x, F32) for name, x in noise.items()
                 }
                 with contextlib.suppress(CheckFailed):
-                    runs.append(self.runner.run(file, self.key, {**inputs, **moved}, self.calls))
-        return runs
+                    run = self.runner.run(file, self.key, {**inputs, **moved}, self.calls)
+                    for name in names:
+                        results[name].append(run[name])
+        return results
 
 
 def _amplitude(array: Array, is_score: bool) -> Array:

@@ -50,6 +50,11 @@ class InputMaker:
         self._uses = {name: _use_of(name, value) for name, value in graph.inputs.items()}
         self._rules = SizeRules(graph)
         self.smallest = self._rules.smallest()
+        # Whether the model may be right to refuse some values.
+        self.has_conditions = bool(graph.definitions) or any(
+            self._uses[name].limits or (type_.dtype.kind in "iu" and not type_.quantization)
+            for name, type_ in self.types.items()
+        )
 
     def sizes(self) -> list[SizeChoice]:
         """Where sizes are free, an odd and an even choice: padding may be right for one alone."""

@@ -13,6 +13,7 @@ EXACT_SNR_DB = 200.0  # stands for "no error at all", which JSON cannot write as
 _LARGEST = float(np.finfo(F32).max)
 _SMALLEST = float(np.finfo(F32).tiny)
 _LEAST_MASK = 9e3
+_SAMPLES = 1 << 16
 
 
 class Difference(NamedTuple):
@@ -65,6 +66,20 @@ def magnitudes(want: Array) -> Array:
     while peak >= _LEAST_MASK and 0 < (rest := sizes[sizes < peak / 2].max(initial=0)) < peak / 1e3:
         peak = rest
     return np.maximum(sizes, max(peak, _SMALLEST))
+
+
+def is_telling(array: Array) -> bool:
+    """Whether another array could hardly agree with it by chance.
+
+    Not so a class index, flags, a constant, or a softmax that is all but one-hot.
+    """
+    step = array.size // _SAMPLES | 1
+    sizes = np.abs(_widened(array.ravel()[::step]))
+    sizes = sizes[sizes < _LARGEST]
+    if array.size == 1 and array.dtype.kind in "fc":
+        return bool(np.any(np.abs(sizes - np.rint(sizes)) > 1e-3 * np.minimum(sizes, 1)))
+    between = np.unique(sizes[sizes > 1e-3 * magnitudes(sizes)])
+    return len(between) > (1 if array.dtype.kind in "fc" else 3)
 
 
 def real_values(array: Array, type_: TensorType) -> Array:

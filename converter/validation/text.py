@@ -19,7 +19,7 @@ def check_lines(check: Mapping[str, Any] | None) -> list[str]:
         against = printable(check["reference"])
         lines.append(f"checked on {check['runtime']} against {against}: {_worst(runs)}")
     else:
-        lines.append(f"not checked: the file only loads on {check['runtime']}")
+        lines.append(f"not checked: the file loads on {check['runtime']}")
     return lines + _circumstances(check)
 
 

@@ -17,8 +17,6 @@ FLOAT32_TOLERANCE = 1e-4
 FLOAT16_TOLERANCE = 1e-2
 # A hybrid kernel rounds its float operand to 8 bits, each kind of kernel in its own way.
 HYBRID_TOLERANCE = 5e-2
-# Of a file that stores less than its source, by what it stores.
-LEAST_SNR_DB = {"float16": 35.0, "integer": 10.0}
 _JUMP = 100  # tolerances: more than rounding can move a continuous function
 
 

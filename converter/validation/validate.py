@@ -11,6 +11,7 @@ from ...runtime.real import RealRuntime
 from ...schema.errors import CheckFailed, UsageError
 from ..frontends.source import Reference
 from ..ir.graph import Graph
+from ..quantization.request import DEFAULT_MIN_SNR_DB
 from .against_source import SourceReference
 from .cases import Case, Cases
 from .comparison import Comparison, Layer
@@ -18,7 +19,6 @@ from .file_inputs import ModelLike, cases_for, open_file
 from .own_runtime import OwnRuntime
 from .references import FileReference, calls_of
 from .running import ModelFile, Runner
-from .tolerances import LEAST_SNR_DB
 from .verdict import SourceNodes, Verdict, decide, decide_loss, run_report
 
 
@@ -83,8 +83,7 @@ class _Validation:
                 raise
             reference.fall_back(refusal.message)
             answers = self._answers(reference)
-        lost = reference.lost_precision()
-        least = min_snr if min_snr is not None or not lost else LEAST_SNR_DB[lost]
+        least = DEFAULT_MIN_SNR_DB if min_snr is None and reference.is_finer() else min_snr
 
         def verdict(comparison: Comparison, graph: Callable[[], Graph] | None) -> Verdict:
             if least is None:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schema.tensor_types import Array
 from ..ir.graph import Graph
 from .comparison import Comparison, Layer
-from .metrics import Difference
+from .metrics import Difference, is_telling
 from .tolerances import Tolerance
 
 _MOST_UNDECIDED = 0.5
@@ -22,19 +21,12 @@ class Verdict(NamedTuple):
     is_conclusive: bool = True
 
 
-def is_telling(outputs: Iterable[Array]) -> bool:
-    """Whether outputs could hardly agree by chance: not so a class index, or all zeros."""
-    for array in outputs:
-        sample = array.ravel()[:: array.size // 4096 + 1]
-        values = np.unique(sample[np.isfinite(sample)])
-        if len(values) > 2 or (array.dtype.kind == "f" and np.any(values != np.rint(values))):
-            return True
-    return False
-
-
-def decide(comparison: Comparison, source_graph: Callable[[], Graph] | None) -> Verdict:
+def decide(
+    comparison: Comparison, source_graph: Callable[[], Graph] | None, reacts: bool = True
+) -> Verdict:
+    """`reacts` says that the outputs were seen to depend on the inputs."""
     differing = [name for name, output in comparison.outputs.items() if not output.agrees]
-    if not differing and is_telling(comparison.expected.values()):
+    if not differing and reacts and all(map(is_telling, comparison.expected.values())):
         return Verdict()
 
     layers = comparison.all_layers
@@ -49,7 +41,8 @@ def decide(comparison: Comparison, source_graph: Callable[[], Graph] | None) -> 
             lines.append(f"it first diverges at {place}: on identical inputs, {error}")
         return Verdict("\n".join(lines or [f"{first.name!r}: {error}"]))
     if not differing:
-        return Verdict(note="the outputs tell little, so the layers were compared too")
+        has_layers = len(layers) > len(comparison.expected)
+        return Verdict(note="the layers were compared too" if has_layers else None)
     if comparison.differs_when_opened():
         return Verdict(
             "\n".join([*lines, "each layer is right alone: the runtime fuses them wrongly"])
@@ -74,17 +67,24 @@ def decide_loss(
     """For a file that stores less than its source.
 
     Inputs that are not `typical` lie outside what it was calibrated for, so noisy outputs alone
-    prove nothing: some layer must be that noisy on its own.
+    prove nothing, nor do they after a ranking: some layer must be that noisy on its own.
     """
-    outputs = comparison.outputs.items()
-    noisy = {name: x for name, x in outputs if not x.agrees and x.difference.snr_db < least_snr}
+    noisy = {
+        name: output
+        for name, output in comparison.outputs.items()
+        if not output.agrees and output.difference.snr_db < least_snr
+    }
     if not noisy:
         return Verdict()
     layers = comparison.all_layers
-    worst = min(layers, key=lambda layer: (layer.own.agrees, layer.own.difference.snr_db))
+    values = comparison.counterparts
+    is_judged = {x.tensor: not x.own.agrees and values[x.tensor].dtype.kind == "f" for x in layers}
+    worst = min(layers, key=lambda x: (not is_judged[x.tensor], x.own.difference.snr_db))
     own_snr = worst.own.difference.snr_db
-    is_telling_noise = is_typical and is_telling(comparison.expected[name] for name in noisy)
-    if not is_telling_noise and (worst.own.agrees or own_snr >= least_snr):
+    is_smooth = not comparison.ranked and all(
+        comparison.expected[name].dtype.kind == "f" for name in noisy
+    )
+    if not (is_typical and is_smooth) and not (is_judged[worst.tensor] and own_snr < least_snr):
         return Verdict(note="noisy on these inputs, though no layer is on its own; try real ones")
     lines = [
         f"output {name!r}: SNR {output.difference.snr_db:.1f} dB (at least {least_snr:g} needed)"
@@ -114,7 +114,7 @@ def _matter(comparison: Comparison, wrong: list[Layer]) -> bool:
     order = list(values)
     later = (values[index] for index in order[order.index(inner[-1]) + 1 :])
     are_numbers = all(values[i].dtype.kind == "f" and np.isfinite(values[i]).all() for i in inner)
-    return are_numbers and not is_telling(later)
+    return are_numbers and not any(map(is_telling, later))
 
 
 def _output_error(comparison: Comparison, name: str) -> str:

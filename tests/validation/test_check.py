@@ -57,7 +57,8 @@ NO_ALARM = {
     ),
     "integer_mask": onnx_model(
         """(float[2,6] x, int64[2,6] keep) => (float[2,6] y) {
-            f = Cast<to=1>(keep)  g = Sub(one, f)  h = Mul(g, low)  s = Add(x, h)  y = Softmax(s) }""",
+            f = Cast<to=1>(keep)  g = Sub(one, f)  h = Mul(g, low)
+            s = Add(x, h)  y = Softmax(s) }""",
         one=1.0, low=-3.4e38,
     ),
     "shape_as_an_input": onnx_model(
@@ -69,9 +70,16 @@ NO_ALARM = {
     ),
     "empty_tensors": onnx_model("(float[0,3] x) => (float[0,3] y) { y = Relu(x) }"),
     "no_inputs": onnx_model("() => (float[2] y) { y = Neg(k) }", k=[1.5, 2.0]),
+    "loop_that_needs_positive_inputs": onnx_model(
+        """(float[3] x) => (float[3] y) {
+            y = Loop("", yes, x) <body = step (int64 i, bool c, float[3] v) => (bool d, float[3] w)
+                { w = Add(v, v)  least = ReduceMin<keepdims=0>(w)  d = Less(least, limit) }> }""",
+        yes=True, limit=100.0,
+    ),
     "few_positions": onnx_model(
         """(float[n] x) => (float[n] y) {
-            s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)  g = Gather(w, r)  y = Add(x, g) }""",
+            s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)
+            g = Gather(w, r)  y = Add(x, g) }""",
         w=random(8), zero=0, one=1,
     ),
     "float16": onnx_model(
@@ -109,14 +117,23 @@ FAULTS = {  # the graph, the operator to get wrong, and how
         "(float[1,9] x) => (int64[1,1] y) { [bad] t = Tanh(x)  y = ArgMax<axis=1>(t) }",
         "Tanh", lambda b, x: b.logistic(x),
     ),
+    "behind_a_saturated_softmax": (
+        """(float[1,9] x) => (float[1,9] y) {
+            [bad] t = Tanh(x)  s = Mul(t, many)  y = Softmax(s) }""",
+        "Tanh", lambda b, x: b.tanh(x) * 1.1,
+    ),
+    "where_the_signal_dies_out": (
+        """(float[2,3] x) => (float[2,3] y) {
+            [bad] t = Tanh(x)  s = Div(t, many)  y = Add(s, shift) }""",
+        "Tanh", lambda b, x: b.logistic(x),
+    ),
     "beside_a_mask": (
         "(float[2,3] x) => (float[2,3] y) { [bad] t = Tanh(x)  y = Add(t, mask) }",
         "Tanh", lambda b, x: b.logistic(x),
     ),
     "where_normal_inputs_give_nan": (
         """(float[2,3] x) => (float[2,3] y) {
-            a = Abs(x)  s = Sub(a, three)  n = Neg(x)  m = Min(x, x)  l = Log(m)
-            r = ReduceSum(l)  [bad] t = Tanh(x)  y = Add(t, r) }""",
+            m = Add(x, x)  l = Log(m)  r = ReduceSum(l)  [bad] t = Tanh(x)  y = Add(t, r) }""",
         "Tanh", lambda b, x: b.logistic(x),
     ),
     "at_even_sizes_alone": (
@@ -138,7 +155,7 @@ FAULTS = {  # the graph, the operator to get wrong, and how
 def test_a_fault_is_found_and_its_node_named(redefine, text, name, wrong):
     redefine(name, wrong)
     with pytest.raises(flatlite.CheckFailed, match=f"first diverges at .*{name} 'bad'"):
-        flatlite.convert(onnx_model(text, mask=[0, 0, -1e9], three=3.0))
+        flatlite.convert(onnx_model(text, mask=[0, 0, -1e9], many=1e5, shift=[1.1, 2.2, 3.3]))
 
 
 def test_a_fault_is_found_where_rounding_is_amplified(redefine):
@@ -184,10 +201,10 @@ def test_a_cut_is_compared_with_the_same_cut_of_the_source(tmp_path):
     path = tmp_path / "model.onnx"
     copy = onnx.ModelProto.FromString(CONVOLUTION.SerializeToString())
     onnx.save(copy, path, save_as_external_data=True, size_threshold=0)
-    options = {"inputs": ["a"], "shape": {"a": (1, 3, 6, 8)}, "channels_last": ["a", "c"]}
+    options = {"inputs": ["a"], "shape": {"a": (1, 3, 5, 7)}, "channels_last": ["a", "c"]}
     report = checked(path, outputs=["c"], **options)
     assert report["compared_with_source"]
-    assert report["runs"][0]["shapes"] == {"a": [1, 6, 8, 3]}
+    assert report["runs"][0]["shapes"] == {"a": [1, 5, 7, 3]}
 
 
 @pytest.mark.parametrize("shape", [(1, 5, 7, 3), (1, 3, 5, 7)])

@@ -123,7 +123,8 @@ FORMS = {  # what is emitted, the input's shape, the operators afterwards (None 
     "dilated_2d": (dilated_2d, (2, 7, 8, 3), ["CONV_2D"]),
     "dilated_1d": (dilated_1d, (2, 9, 3), ["PAD", "RESHAPE", "CONV_2D", "RESHAPE"]),
     "not_dilated": (
-        shifted_in_blocks, (1, 4, 6, 3), ["SPACE_TO_BATCH_ND", "CONV_2D", "ADD", "BATCH_TO_SPACE_ND"],
+        shifted_in_blocks, (1, 4, 6, 3),
+        ["SPACE_TO_BATCH_ND", "CONV_2D", "ADD", "BATCH_TO_SPACE_ND"],
     ),
     "branch": (
         lambda b, x: b.cond(b.sum(x) > 0, lambda: [b.exp(x)], lambda: [-x]), (2, 3), None,
