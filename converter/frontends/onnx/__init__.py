@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...ir.graph import DEFAULT_SIGNATURE, Program
+from ...ir.graph import Program
 from ...options import Options
 from ..source import Description, Reference, Source
 from .importer import Importer
-from .main_graph import import_main_graph
+from .main_graph import import_program
 from .reading import OnnxFile, type_text
 
 
@@ -25,9 +25,7 @@ class OnnxSource(Source):
         return OnnxFile(self.model)
 
     def load(self) -> Program:
-        importer = Importer(self.file, self.options)
-        graph = import_main_graph(importer)
-        return Program({DEFAULT_SIGNATURE: graph}, notes=list(importer.notes))
+        return import_program(self.file, self.options)
 
     def describe(self) -> Description:
         importer, graph = Importer(self.file, self.options), self.file.model.graph

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .messages import messages
 
-if TYPE_CHECKING:
-    from .importer import Importer
 
-
-def with_dynamic_products(b: Importer, nodes: Sequence[Any]) -> Sequence[Any]:
+def with_dynamic_products(nodes: Sequence[Any], given: Sequence[str]) -> Sequence[Any]:
     """Mul(Cast(MatMulInteger(q, w, zero, w_zero)), Mul(scale, w_scale)) is one
     DynamicQuantizeMatMul, where DynamicQuantizeLinear made q, scale and zero."""
     if not any(node.op_type == "MatMulInteger" for node in nodes):
         return nodes
-    producers = {
-        name: node for node in nodes for name in node.output if name not in b.options.inputs
-    }
+    producers = {name: node for node in nodes for name in node.output if name not in given}
 
     def made_by(name: str, op_type: str, inputs: int) -> Any:
         node = producers.get(name)

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ....schema.dims import Symbolic
+from ....schema.dims import Symbolic, symbol
 from ....schema.errors import Error, Unsupported, require
-from ...ir.graph import Graph, Value
+from ...ir.graph import DEFAULT_SIGNATURE, Program, Value
 from ...options import Options, expect_names
 from ..input_shapes import Declared, input_shapes
 from .dynamic_products import with_dynamic_products
 from .element_types import DTYPES, OTHER_FLOATS, dtype_of, interface_dtype
 from .importer import Importer
+from .least_sizes import import_while_sizes_hold
 from .ordering import needed_nodes
-from .reading import declared_shape
+from .reading import OnnxFile, declared_shape
 from .registry import OLDEST_OPSET
 
 _FLOAT = 1
@@ -25,8 +26,8 @@ class _Declaration(NamedTuple):
     shape: Declared
 
 
-def import_main_graph(b: Importer) -> Graph:
-    file, options, graph = b.file, b.options, b.file.model.graph
+def import_program(file: OnnxFile, options: Options) -> Program:
+    graph = file.model.graph
     if file.opsets.get("", OLDEST_OPSET) < OLDEST_OPSET:
         raise Unsupported(
             f"opset {file.opsets['']} is older than {OLDEST_OPSET}, the oldest supported",
@@ -38,10 +39,10 @@ def import_main_graph(b: Importer) -> Graph:
     if is_cut:
         made = [name for node in graph.node for name in node.output]
         expect_names([*options.inputs, *options.outputs], [*inputs, *made], "tensor")
-    nodes = with_dynamic_products(b, graph.node)
-    nodes, b.scope.needed = needed_nodes(nodes, outputs, options.inputs)
+    nodes = with_dynamic_products(graph.node, options.inputs)
+    nodes, needed = needed_nodes(nodes, outputs, options.inputs)
     if is_cut:
-        inputs = [*options.inputs, *(name for name in inputs if name in b.scope.needed)]
+        inputs = [*options.inputs, *(name for name in inputs if name in needed)]
 
     wanted = {*inputs, *outputs}
     described = (x for x in (*graph.value_info, *graph.output, *graph.input) if x.name in wanted)
@@ -49,20 +50,25 @@ def import_main_graph(b: Importer) -> Graph:
         x.name: _Declaration(x.type.tensor_type.elem_type, declared_shape(x)) for x in described
     }
     inner = [x for x in options.inputs if not declarations[x].code or not declarations[x].shape]
-    declarations |= _inferred(b, inner, declarations)
-    _declare_inputs(b, {name: declarations[name] for name in inputs}, nodes)
-    b.import_nodes(nodes)
+    declarations |= _inferred(file, inner, declarations)
+    least: dict[str, int] = {}
+    while True:
+        b = Importer(file, options)
+        b.scope.needed = needed
+        _declare_inputs(b, {name: declarations[name] for name in inputs}, nodes, least)
+        if import_while_sizes_hold(b, nodes, least):
+            break
     b.problems.raise_if_any()
     results = {name: _output(b, name, declarations[name].code) for name in outputs}
-    return b.finish(results | b.extra_outputs)
+    return Program({DEFAULT_SIGNATURE: b.finish(results | b.extra_outputs)}, notes=list(b.notes))
 
 
-def _inferred(b: Importer, names: Sequence[str], known: Any) -> dict[str, _Declaration]:
+def _inferred(file: OnnxFile, names: Sequence[str], known: Any) -> dict[str, _Declaration]:
     """The types of inner tensors, from importing what comes before them, where that can be done."""
     if not names:
         return {}
     try:
-        before = import_main_graph(Importer(b.file, Options(outputs=names)))
+        before = import_program(file, Options(outputs=names)).main
     except Error:
         return {name: known[name]._replace(code=known[name].code or _FLOAT) for name in names}
     codes = {dtype: code for code, dtype in DTYPES.items()}
@@ -75,7 +81,9 @@ def _inferred(b: Importer, names: Sequence[str], known: Any) -> dict[str, _Decla
     }
 
 
-def _declare_inputs(b: Importer, inputs: dict[str, _Declaration], nodes: Sequence[Any]) -> None:
+def _declare_inputs(
+    b: Importer, inputs: dict[str, _Declaration], nodes: Sequence[Any], least: dict[str, int]
+) -> None:
     for name, (code, shape) in inputs.items():
         if not code:
             raise Unsupported(
@@ -89,7 +97,8 @@ def _declare_inputs(b: Importer, inputs: dict[str, _Declaration], nodes: Sequenc
         b.note_precision(code)
         dtype = interface_dtype(code)
         scales = b.scaled.of_input(name, dtype, nodes)
-        x = b.input(name, shapes[name], dtype, scales)
+        shape = [symbol(n, least.get(n, 0)) if isinstance(n, str) else n for n in shapes[name]]
+        x = b.input(name, shape, dtype, scales)
         b.scope.tensors[name] = b.scaled.integers(x) if scales else b.cast(x, dtype_of(code))
 
 
