@@ -74,14 +74,17 @@ def squared_difference(site: Site, dialect: Dialect) -> Binary:
 @quantized(ops.Mul)
 def multiply(site: Site, dialect: Dialect) -> Binary:
     a, b, y = (Grid.of(tensor) for tensor in (*site.inputs, *site.outputs))
-    store = twice_rounded(dialect.ratio(site.op.code, a.scale, b.scale, y.scale), site.result())
+    store = twice_rounded(dialect.ratio(a.scale, b.scale, y.scale), site.result())
     return lambda p, q: store(a.centred(p) * b.centred(q))
 
 
 @quantized(ops.Div)
 def divide(site: Site, dialect: Dialect) -> Binary:
     a, b, y = (Grid.of(tensor) for tensor in (*site.inputs, *site.outputs))
-    rescale, result = Multiplier.of(a.scale / (b.scale * y.scale)), site.result()
+    rescale, result = (
+        Multiplier.of(a.scale / (dialect.scale_type(b.scale) * y.scale)),
+        site.result(),
+    )
 
     def run(p: Array, q: Array) -> Array:
         divisor = b.centred(q)
@@ -100,10 +103,8 @@ def divide(site: Site, dialect: Dialect) -> Binary:
 @quantized(ops.Prelu)
 def prelu(site: Site, dialect: Dialect) -> Binary:
     x, slope, y = (Grid.of(tensor) for tensor in (*site.inputs, *site.outputs))
-    positive = twice_rounded(dialect.ratio(site.op.code, x.scale, 1, y.scale), site.result())
-    negative = twice_rounded(
-        dialect.ratio(site.op.code, x.scale, slope.scale, y.scale), site.result()
-    )
+    positive = twice_rounded(dialect.ratio(x.scale, 1, y.scale), site.result())
+    negative = twice_rounded(dialect.ratio(x.scale, slope.scale, y.scale), site.result())
 
     def run(p: Array, q: Array) -> Array:
         v = x.centred(p)

@@ -1,17 +1,19 @@
 """Where the runtimes' integer arithmetic differs."""
 
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
 
 class Dialect(NamedTuple):
-    """The defaults describe the reference kernels of tflite-runtime 2.14."""
+    """Each default is what two of the three runtimes do."""
 
     # FULLY_CONNECTED rescales its sums in float64 instead of fixed point.
     float_dense_rescale: bool = False
-    # The operators that combine their scales in float64, where others do so in float32.
-    precise_ratios: tuple[str, ...] = ()
+    # The type in which scales are combined, except by operators that always use float64.
+    scale_type: type[np.floating] = np.float64
+    # The type in which the tables of int16 SOFTMAX are worked out.
+    softmax_table_type: type[np.floating] = np.float64
     # int16 ADD and SUB only shift their inputs, if the options ask and the scales are powers of 2.
     adds_by_shifting: bool = True
     # 8-bit LOGISTIC and TANH, and int16 RSQRT, are computed in fixed point instead of from floats.
@@ -19,22 +21,17 @@ class Dialect(NamedTuple):
     # The LSTM is made of the other int16 kernels, instead of having arithmetic of its own.
     composed_lstm: bool = False
 
-    def ratio(
-        self, code: str, a: np.float32 | float, b: np.float32 | float, c: np.float32
-    ) -> float:
-        """a * b / c, as the operator works it out."""
-        terms = np.array([a, b, c], np.float32).astype(
-            "f8" if code in self.precise_ratios else "f4"
-        )
+    def ratio(self, a: SupportsFloat, b: SupportsFloat, divisor: SupportsFloat) -> float:
+        """a * b / divisor, of numbers that the file holds as float32."""
+        terms = np.array([a, b, divisor], np.float32).astype(self.scale_type)
         return float(terms[0] * terms[1] / terms[2])
 
 
-_PRECISE = ("MUL", "ABS", "LEAKY_RELU", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1")
 DIALECTS = {
-    "litert": Dialect(float_dense_rescale=True, precise_ratios=_PRECISE),
-    "2.14": Dialect(),
+    "litert": Dialect(float_dense_rescale=True),
+    "2.14": Dialect(scale_type=np.float32),
     "micro": Dialect(
-        precise_ratios=(*_PRECISE, "PRELU"),
+        softmax_table_type=np.float32,
         adds_by_shifting=False,
         fixed_point_functions=True,
         composed_lstm=True,

@@ -113,7 +113,9 @@ def sequence_lstm(site: Site, dialect: Dialect) -> Cell:
     rescale = short_mantissa if types[13].dtype == I64 else twice_rounded
 
     def to_gate(slot: int, data_slot: int, dtype: DType, bias: Array | None = None) -> Function:
-        factor = float(Grid.of(types[slot]).scale * Grid.of(types[data_slot]).scale) / _GATE_SCALE
+        factor = dialect.ratio(
+            Grid.of(types[slot]).scale, Grid.of(types[data_slot]).scale, _GATE_SCALE
+        )
         return rescale(factor, Range.of(TensorType(dtype, ())), bias)
 
     def run(*inputs: Any) -> tuple[Array, ...]:

@@ -37,7 +37,7 @@ class Site(NamedTuple):
 class Grid(NamedTuple):
     """The scale and zero point of a tensor that has one of each."""
 
-    scale: np.float32
+    scale: np.floating
     zero: int
 
     @staticmethod

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...schema import ops
-from ...schema.tensor_types import F32, F64, I16, I64, Array
+from ...schema.tensor_types import F64, I16, I64, Array
 from ..kernels.reductions import below_row_maximum
 from . import fixed_point
 from .dialects import Dialect
@@ -33,7 +33,7 @@ def softmax(site: Site, dialect: Dialect) -> Function:
     x, result = Grid.of(site.inputs[0]), site.result()
     beta = np.float32(site.op.beta)
     if site.inputs[0].dtype == I16:
-        return _softmax_int16(float(x.scale) * float(beta))
+        return _softmax_int16(dialect.ratio(x.scale, beta, 1), dialect.softmax_table_type)
     _, exponentials = _exponentials(float(x.scale) * float(beta))
     in_q12 = shift_right(exponentials, 12)
     result = result._replace(zero=result.low)
@@ -47,11 +47,11 @@ def softmax(site: Site, dialect: Dialect) -> Function:
     return run
 
 
-def _softmax_int16(scale: float) -> Function:
+def _softmax_int16(scale: float, real: type[np.floating]) -> Function:
     def grid(span: int, zero: int) -> Grid:
-        return Grid(np.float32(span) / np.float32(65535), zero)
+        return Grid(real(span) / real(65535), zero)
 
-    exp = interpolated(lambda x: np.exp(x.astype(F64)).astype(F32), grid(10, 32767), grid(2, 0))
+    exp = interpolated(lambda x: np.exp(x.astype(F64)).astype(real), grid(10, 32767), grid(2, 0))
     one_over_one_plus = interpolated(lambda x: 1 / (1 + x), grid(1, -32768), grid(2, 0))
     rescale = Multiplier.of(scale / (10 / 65535))
 

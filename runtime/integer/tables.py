@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...schema.errors import require
-from ...schema.tensor_types import F32, I64, Array, DType
+from ...schema.tensor_types import I64, Array, DType
 from ..kernels.unary import round_away
 from .fixed_point import saturate
 from .site import Grid
@@ -34,16 +34,15 @@ def tabulated(function: Function, dtype: DType) -> Function:
 def interpolated(function: Function, source: Grid, target: Grid) -> Function:
     """From int16 to int16 along 512 straight pieces, each moved to halve its error midway."""
 
-    def ends(grid: Grid) -> Array:
-        return grid.scale * np.array([-32768 - grid.zero, 32767 - grid.zero], F32)
+    real = type(source.scale)  # the table is worked out in the precision of the scales
 
-    (low, high), per_unit = ends(source), np.float32(65536) / np.diff(ends(target))
-    step = (high - low) / np.float32(512)
-    knots = low + np.arange(513, dtype=F32) * step
-    exact, midway = (
-        function(knots) * per_unit,
-        function(knots[:-1] + step / np.float32(2)) * per_unit,
-    )
+    def ends(grid: Grid) -> Array:
+        return grid.scale * np.array([-32768 - grid.zero, 32767 - grid.zero], real)
+
+    (low, high), per_unit = ends(source), 65536 / np.diff(ends(target))
+    step = (high - low) / real(512)
+    knots = low + np.arange(513, dtype=real) * step
+    exact, midway = function(knots) * per_unit, function(knots[:-1] + step / real(2)) * per_unit
     values = round_away(exact)
     values[:-1] -= round_away((round_away((exact[1:] + values[:-1]) / 2) - round_away(midway)) / 2)
     table = saturate(np.nan_to_num(values), 16).astype(I64)

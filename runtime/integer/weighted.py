@@ -53,12 +53,11 @@ def _rescaler(site: Site, dialect: Dialect, bias: Array | None) -> Function:
     if y.dtype == I32 and isinstance(op, ops.BatchMatMul):
         return lambda sums: sums.astype(I32)
     is_dense = isinstance(op, ops.FullyConnected)
-    in_floats = is_dense and dialect.float_dense_rescale
-    per_tensor = is_dense or isinstance(op, ops.BatchMatMul) or x.dtype == U8
-    short = per_tensor and not weights.is_per_axis and not in_floats
-    product = _channel_scales(site).astype(F32 if short else F64) * Grid.of(x).scale
+    whole_tensor = is_dense or isinstance(op, ops.BatchMatMul) or x.dtype == U8
+    scale_type = dialect.scale_type if whole_tensor and not weights.is_per_axis else F64
+    product = _channel_scales(site).astype(scale_type) * Grid.of(x).scale
     factor = product.astype(F64) / float(Grid.of(y).scale)
-    if in_floats:
+    if is_dense and dialect.float_dense_rescale:
         return rescaling.in_floats(factor, site.result(), bias)
     wide = x.dtype == I16 and (bias is None or bias.dtype != I32)
     return (rescaling.short_mantissa if wide else rescaling.twice_rounded)(
