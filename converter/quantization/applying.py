@@ -15,6 +15,7 @@ from ...schema.tensor_types import F16, F32, I8, I16, U8, Array, DType, Quantiza
 from ..ir.graph import Graph, Node, Value
 from . import encoding
 from .encoding import Weights
+from .kernels import must_flatten
 from .rebuilding import Rebuilder
 from .request import Precision
 from .roles import (
@@ -216,6 +217,10 @@ class Applier(WeightApplier):
         op = node.op
         if isinstance(op, ops.FullyConnected | ops.BatchMatMul):
             op = replace(op, asymmetric_inputs=False)
+        if isinstance(op, ops.FullyConnected) and must_flatten(node, dtype, self.store.request):
+            flat = replace(op, keep_num_dims=False)
+            rows = self.emit(flat, *inputs, quantization=types[0].quantization)
+            return [self.emit(ops.Reshape(node.output.shape), rows)]
         return self.add_node(op, inputs, types).outputs
 
     def _common_scale(self, node: Node, dtype: DType) -> Quantization:
@@ -237,9 +242,7 @@ class Applier(WeightApplier):
         weights = self.store.encoded(node, 1, self.plan[node])
         least = encoding.least_weight_scale(bias_of(node), input_scale, dtype)
         if (least > weights.quantization.scale).any():
-            axis = None if weights.quantization.per_tensor else node.op.output_axis
-            least = least.max() if axis is None else least
-            weights = encoding.int8_weights(array_of(node.inputs[1]), axis, least)
+            weights = encoding.int8_weights(array_of(node.inputs[1]), node.op.output_axis, least)
         bias = self.corrected_bias(node, weights)
         stored_bias = encoding.integer_bias(bias, input_scale, weights.quantization, dtype)
         return [x, self.weights(weights, node.inputs[1]), self.weights(stored_bias)]

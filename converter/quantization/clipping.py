@@ -56,6 +56,11 @@ class RoundingCost:
     def unclipped_cost(self) -> float:
         return self.squared_effect / max(self.samples, 1)
 
+    @property
+    def white_noise_cost(self) -> float:
+        """What that would be if the elements' errors were independent."""
+        return float(self.channel_weights.sum()) / max(self.samples, 1) * self.step**2 / 12
+
     def best(self, fitted_count: int) -> tuple[Interval, float]:
         """The range of least cost, and that cost. `fitted_count` samples gave the full range."""
         if self.is_fixed or not self.histogram.any():

@@ -6,7 +6,6 @@ residual sum for instance, form one class with one factor.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Sequence
 
 import numpy as np
@@ -20,7 +19,6 @@ from ..ir.labels import Label
 from .calibration import Range, Ranges, channel_count
 from .forms import channel_affine, is_image
 from .rebuilding import Rebuilder
-from .request import Precision
 from .roles import (
     EQUALIZED,
     activations,
@@ -28,15 +26,11 @@ from .roles import (
     is_activation,
     is_channel_affine,
     is_constant,
-    is_rounded,
     reads_only_shape,
 )
-from .sensitivity import Sensitivity
 from .weights import array_of, bias_of
 
-_LEAST_GAIN = 0.1  # of the predicted error, for equalizing at all
-_LEAST_GATE_GAIN = 0.003  # for the one operator that a gated activation then needs
-_LEAST_OF_MEDIAN = 0.25  # a channel that was nearly silent in the samples may not stay so
+_ONE = np.ones((), F32)
 _GATES = ops.Logistic, ops.Tanh
 
 
@@ -110,13 +104,18 @@ class ChannelClasses:
             return None
         if is_flattening:
             self._fix(x)
+        return [self._fresh(node.output)]
+
+    def _fresh(self, value: Value) -> Array:
         first = len(self._parents)
-        self._parents += range(first, first + channel_count(node.output))
-        return [np.arange(first, len(self._parents))]
+        self._parents += range(first, first + channel_count(value))
+        return np.arange(first, len(self._parents))
 
     def _of_binary(self, node: Node, data: list[Value]) -> list[Array] | None:
         y = node.output
         full = [x for x in data if x.shape[-1] == y.shape[-1]]
+        if _excitation(node):
+            return [self._fresh(y)]
         if isinstance(node.op, ops.Mul):
             if not full or node.inputs[0] is node.inputs[1]:
                 return None
@@ -130,6 +129,14 @@ class ChannelClasses:
             return None
         self._join(self.ids[data[0]], self.ids[data[-1]])
         return [self.ids[data[0]]]
+
+
+def _excitation(node: Node) -> Value | None:
+    """In a product of an image and one number per channel, the latter: cheap to rescale."""
+    if not isinstance(node.op, ops.Mul) or not all(map(is_image, node.inputs)):
+        return None
+    small = [x for x in node.inputs if x.shape[1:3] == (1, 1)]
+    return small[0] if len(small) == 1 and len({x.shape[3] for x in node.inputs}) == 1 else None
 
 
 def _is_gate(value: Value) -> bool:
@@ -160,54 +167,6 @@ def _of_move(node: Node, ids: Array) -> list[Array] | None:
     return None
 
 
-def choose_factors(
-    classes: ChannelClasses, sensitivity: Sensitivity, fitted_count: int
-) -> dict[Value, Array] | None:
-    """For each tensor, what to divide its channels by; or None if little would be gained.
-
-    A factor s leaves s^2 of a channel's rounding noise, and makes the noise from the weights of
-    a dense layer after it 1 / s^2 as large. The least sum is at s^4 = weights / rounding.
-    """
-    least, rounding, weights = np.zeros((3, classes.count))
-    total = 0.0
-    for value, ids in classes.ids.items():
-        if (cost := sensitivity.roundings.get(value)) is None:
-            least[ids] = 1
-            continue
-        peaks = np.maximum(-cost.range.low, cost.range.high)
-        floor = _LEAST_OF_MEDIAN * np.median(peaks[peaks > 0]) if peaks.any() else 1
-        ratios = np.maximum(peaks, floor) / max(peaks.max(), floor)
-        np.maximum.at(least, ids, np.where(peaks > 0, ratios, 1))
-        if is_rounded(value, sensitivity.plan):
-            total += (noise := cost.best(fitted_count)[1])
-            np.add.at(rounding, ids, noise * _shares(cost.channel_weights))
-        for user in filter(has_constant_weights, value.users):
-            total += (
-                noise := sensitivity.of_weights(user, sensitivity.plan.get(user, Precision.FLOAT))
-            )
-            if not isinstance(user.op, ops.DepthwiseConv2D):
-                np.add.at(weights, ids, noise * _shares(cost.channel_powers))
-
-    headroom = 1 + 3 / math.sqrt(fitted_count)  # for peaks beyond those seen
-    balanced = ((weights + 1e-30) / (rounding + 1e-30)) ** 0.25
-    factors = np.minimum(np.maximum(least * headroom, balanced), 1)
-    factors[0] = 1
-    gains = rounding * (1 - factors**2) - weights * (factors**-2 - 1)
-    left = total - gains.sum()
-    for value in classes.gated:
-        if gains[classes.ids[value]].sum() < _LEAST_GATE_GAIN * left:
-            factors[classes.ids[value]] = 1
-    if gains[factors < 1].sum() <= _LEAST_GAIN * total:
-        return None
-    found = {value: factors[ids].astype(F32) for value, ids in classes.ids.items()}
-    return {value: each for value, each in found.items() if (each < 1).any()}
-
-
-def _shares(amounts: Array) -> Array:
-    """Drawn a little toward equal shares, since they come from few samples."""
-    return (0.9 * amounts / max(amounts.sum(), 1e-300)) + 0.1 / len(amounts)
-
-
 class Equalizer(Rebuilder):
     """Builds the graph with divided channels. `ranges` are then its own."""
 
@@ -220,7 +179,7 @@ class Equalizer(Rebuilder):
         graph = super().rebuild()
         for value in activations(self.source):
             found = self._old_ranges[value]
-            self.ranges[self.copies[value]] = found.divided(self.factors.get(value, np.float32(1)))
+            self.ranges[self.copies[value]] = found.divided(self.factors.get(value, _ONE))
         for value in self.factors:
             if label := value.label:  # it no longer holds the source tensor's values
                 self.copies[value].label = Label(label.name + EQUALIZED)
@@ -236,6 +195,13 @@ class Equalizer(Rebuilder):
             inputs[0] = channel_affine(self, inputs[0], before)
             found = self._old_ranges[node.inputs[0]]
             self.ranges[inputs[0]] = Range(found.low, found.high)
+        elif gate := _excitation(node):
+            x = node.inputs[node.inputs[0] is gate]
+            ratios = self.factors.get(x, _ONE) / self.factors.get(node.output, _ONE)
+            if np.any((undone := ratios * self.factors.get(gate, _ONE)) != 1):
+                rescaled = channel_affine(self, self.copy_of(gate), undone)
+                self.ranges[rescaled] = self._old_ranges[gate].divided(1 / ratios)
+                inputs = [self.copy_of(x), rescaled]
         elif isinstance(node.op, ops.Additive) and after is not None:
             inputs = [
                 self.constant(array_of(old) / after) if is_constant(old) else new

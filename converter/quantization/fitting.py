@@ -15,8 +15,9 @@ from ...schema.tensor_types import Array
 from ..ir.graph import Graph, Node, Value
 from . import roles
 from .applying import Applier, WeightApplier
+from .balancing import choose_factors
 from .calibration import Ranges, SampleSplit, calibrate
-from .equalization import ChannelClasses, Equalizer, choose_factors
+from .equalization import ChannelClasses, Equalizer
 from .limits import limit_ranges
 from .measuring import joint_snr, scores
 from .planning import Plan, mixed_parts, part_name, plan_integers, plan_weights

@@ -70,5 +70,10 @@ def has_fast_hybrid_kernel(node: Node) -> bool:
 
 
 def scales_dense_rows(request: Request) -> bool:
-    """Earlier releases give wrong results for a hybrid or int16 FULLY_CONNECTED with row scales."""
+    """Earlier releases give wrong results for some FULLY_CONNECTED nodes with a scale per row."""
     return request.runtime_has("2.17")
+
+
+def must_flatten(dense: Node, dtype: DType, request: Request) -> bool:
+    """Above rank 2, release 2.14 misreads row scales: for int8, only in its reference kernels."""
+    return dense.output.rank > 2 and (dtype == I16 or not scales_dense_rows(request))

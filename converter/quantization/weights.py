@@ -13,8 +13,6 @@ from .kernels import scales_dense_rows
 from .request import Precision, Request
 from .roles import is_pointwise, weight_axes
 
-_NEWER_ROW_SCALES = Precision.DYNAMIC, Precision.INT16
-
 
 def array_of(value: Value) -> Array:
     assert value.constant
@@ -43,8 +41,10 @@ class WeightStore:
 
     def encoded(self, node: Node, slot: int, precision: Precision) -> Weights:
         value, is_int4 = node.inputs[slot], precision is Precision.INT4
-        is_newer = isinstance(node.op, ops.FullyConnected) and precision in _NEWER_ROW_SCALES
-        axis = None if is_newer and not scales_dense_rows(self.request) else weight_axes(node)[slot]
+        is_hybrid = self.is_rowwise(node, precision)
+        axis = (
+            None if is_hybrid and not scales_dense_rows(self.request) else weight_axes(node)[slot]
+        )
         if (key := (value.constant, axis, is_int4)) not in self._encoded:
             array = array_of(value)
             self._encoded[key] = (
