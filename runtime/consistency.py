@@ -6,7 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from ..schema.errors import InvalidModel, Unsupported, require
 from ..schema.model import ABSENT, Model, Operator, Subgraph
+from ..schema.ops import Builtin
 from ..schema.ops.fields import Option, storage_of
+from ..schema.tensor_types import STRING
 from .steps import check_size, op_type_of
 
 MAX_NESTING = 32
@@ -46,13 +48,17 @@ def _check_data_flow(subgraph: Subgraph) -> None:
         for tensor in (tensors[index] for index in operator.outputs):
             require(not tensor.constant, f"{operator.code} overwrites the constant {tensor.name!r}")
     read(subgraph.outputs)
+    for tensor in (tensors[index] for index in subgraph.inputs):
+        require(not tensor.constant, f"the input {tensor.name!r} has constant data")
     for tensor in tensors:
+        if tensor.type.dtype == STRING:
+            raise Unsupported(f"tensor {tensor.name!r} holds strings, which the interpreter lacks")
         if not tensor.constant:
             check_size(tensor.name, tensor.type)
 
 
 def _callees(operator: Operator) -> list[int]:
-    fields = storage_of(op_type_of(operator)).values()
+    fields = storage_of(op_type_of(operator) or Builtin).values()
     names = (field.names[0] for field in fields if isinstance(field, Option) and field.subgraph)
     return [operator.options.get(name, 0) for name in names]
 

@@ -12,8 +12,7 @@ from ..schema.tensor_types import F32, Array, TensorType
 from .custom import NumericVerify
 from .integer.site import Site
 from .kernels import KernelError
-
-MAX_TENSOR_BYTES = 1 << 32
+from .kernels.registry import MAX_TENSOR_BYTES
 
 Operands: TypeAlias = Sequence[Any]  # an array per input in the file; None where left out
 Call: TypeAlias = Callable[..., Sequence[Array]]

@@ -45,7 +45,10 @@ class Grid(NamedTuple):
         quantization = tensor.quantization
         if not (quantization and quantization.per_tensor and quantization.scale.item() > 0):
             raise InvalidModel(f"{tensor} must have one positive scale")
-        return Grid(quantization.scale.flat[0], int(quantization.zero_point.item()))
+        zero, limits = int(quantization.zero_point.item()), np.iinfo(tensor.dtype)
+        if not limits.min <= zero <= limits.max:
+            raise InvalidModel(f"the zero point of {tensor} is outside its type")
+        return Grid(quantization.scale.flat[0], zero)
 
     def centred(self, stored: Array) -> Array:
         """The values in steps from real zero."""

@@ -11,7 +11,7 @@ import numpy as np
 from ...schema import ops
 from ...schema.dims import static
 from ...schema.tensor_types import Array, TensorType
-from .registry import KernelError, kernel
+from .registry import MAX_TENSOR_BYTES, KernelError, kernel
 
 
 @kernel(ops.Reshape)
@@ -47,7 +47,10 @@ def padded(x: Array, pads: Sequence[Sequence[Any]], value: Any = 0) -> Array:
     if not any(map(any, pads)):
         return x
     axes = list(zip(x.shape, pads, strict=True))
-    result = np.full([before + n + after for n, (before, after) in axes], value, x.dtype)
+    shape = [before + n + after for n, (before, after) in axes]
+    if math.prod(shape) * x.itemsize > MAX_TENSOR_BYTES:
+        raise KernelError(f"padded to {shape}, its input is too large")
+    result = np.full(shape, value, x.dtype)
     result[tuple(slice(before, before + n) for n, (before, _) in axes)] = x
     return result
 

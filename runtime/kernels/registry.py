@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,10 +11,9 @@ from ...schema import ops
 from ...schema.errors import Error, Unsupported
 from ...schema.tensor_types import Array
 
-# (op, *arrays) -> a result or a tuple of them. It may return views, but not if the op has a fused
-# activation, which is applied in place.
-Kernel: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_TENSOR_BYTES = 1 << 32
 
 
 class KernelError(Error, RuntimeError):
@@ -35,6 +34,8 @@ class Registry(dict[type[ops.Op], Callable[..., Any]]):
         return next((self[base] for base in op_type.__mro__ if base in self), None)
 
 
+# (op, *arrays) -> a result or a tuple of them. A kernel may return views, but not if the op has a
+# fused activation, which is applied in place.
 kernel = Registry()
 
 
