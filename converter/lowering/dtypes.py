@@ -6,7 +6,8 @@ import numpy as np
 
 from ...schema import ops
 from ...schema.dims import broadcast
-from ...schema.tensor_types import BOOL, F32, I32, I64
+from ...schema.errors import Unsupported
+from ...schema.tensor_types import BOOL, F32, I16, I32, I64, U16, U32, U64, DType
 from ..ir.graph import Node, Value
 from ..passes.driver import Replacement, Rewriter, Rules
 
@@ -35,9 +36,12 @@ def compute_in_wider_type(b: Rewriter, node: Node) -> Replacement:
     wide = next(holds, F32 if only_selects and np.can_cast(narrow, F32) else None)
     if wide is None or narrow.kind not in "iub":
         return None
-    results = b.emit_all(
-        node.op, [b.cast(x, wide) if x.dtype == narrow else x for x in node.inputs]
-    )
+    return _computed_as(b, node, narrow, wide)
+
+
+def _computed_as(b: Rewriter, node: Node, dtype: DType, other: DType) -> list[Value]:
+    inputs = [b.cast(x, other) if x.dtype == dtype else x for x in node.inputs]
+    results = b.emit_all(node.op, inputs)
     return [b.cast(new, old.dtype) for new, old in zip(results, node.outputs, strict=True)]
 
 
@@ -46,6 +50,8 @@ def integer_identity(b: Rewriter, node: Node) -> Value | None:
     if not lacks_kernel(node) or node.inputs[0].dtype.kind not in "iu":
         return None
     x = node.inputs[0]
+    if x.dtype == U32:
+        return _computed_as(b, node, U32, I64)[0]
     match node.op:
         case ops.Floor() | ops.Ceil() | ops.Round():
             return x
@@ -127,11 +133,24 @@ def search_wide_integers(b: Rewriter, node: Node) -> Value | None:
     return b.arg_max(b.equal(x, extremum(x, op.axis, keep_dims=True)), op.axis, op.dtype)
 
 
-@LIMIT_DTYPES.on(ops.Pad, ops.PadV2, ops.MirrorPad, ops.GatherNd)
-def move_bools_as_integers(b: Rewriter, node: Node) -> Value | None:
-    """Only recent runtimes do these on bool."""
-    if node.output.dtype != BOOL:
+# The types, beyond uint16 and uint32, that some supported runtime does not move.
+_NOT_MOVED = {ops.Padding: [BOOL], ops.GatherNd: [BOOL], ops.Tile: [I16], ops.OneHot: [I16]}
+
+
+@LIMIT_DTYPES.on(ops.Movement, ops.Gather, ops.GatherNd, ops.SelectV2, ops.OneHot)
+def move_as_int32(b: Rewriter, node: Node) -> Replacement:
+    dtype = node.outputs[0].dtype
+    if isinstance(node.op, ops.Reshape) or node.is_quantized:
         return None
-    return b.cast(
-        b.emit(node.op, *(b.cast(x, I32) if x.dtype == BOOL else x for x in node.inputs)), BOOL
-    )
+    listed = (dtype in dtypes for op, dtypes in _NOT_MOVED.items() if isinstance(node.op, op))
+    return _computed_as(b, node, dtype, I32) if dtype in (U16, U32) or any(listed) else None
+
+
+@LIMIT_DTYPES.on(ops.Builtin)
+def refuse_uint64(b: Rewriter, node: Node) -> None:
+    """Not even CAST takes it."""
+    only_passes_on = isinstance(node.op, ops.Reshape | ops.Bitcast | ops.ControlFlow | ops.ShapeOf)
+    if not only_passes_on and any(x.dtype == U64 for x in (*node.operands, *node.outputs)):
+        raise Unsupported(
+            f"TFLite's {node.op.name} does not take uint64", hint="use int64 in the source model"
+        )

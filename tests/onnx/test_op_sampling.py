@@ -7,7 +7,7 @@ from support import assert_close, convert, random, run
 
 NMS = "y = NonMaxSuppression(b, s, k, i, t)"
 BOXES = "float[N,H,4] b, float[N,{},H] s"
-REGIONS = "float[N,3,H,W] x, float[S,4] r, int64[S] i"
+REGIONS = "float[N,3,H,W] x, float[S,2] a, float[S,2] s, int64[S] i"
 
 SAMPLING = [
     case(BOXES.format(1), NMS, k=[4], i=[0.2], t=[-0.5]),
@@ -18,6 +18,7 @@ SAMPLING = [
     case(f"{BOXES.format(2)}, int64[1] k, float[1] i, float[1] t", NMS, k=[3], i=[0.2], t=[0]),
     case(BOXES.format(2), "y = NonMaxSuppression<center_point_box=1>(b, s, k, i)", b=(1, 3), k=[5], i=[0.3]),
     case(BOXES.format(2).replace(" s", " f"), f"s = Round(f) {NMS}", k=[9], i=[0.2], t=[-1.0]),
+    case("float[N,H,4] c, float[N,2,H] s", f"b = Relu(c) {NMS}", k=[9], i=[0.2], t=[-1.0]),
     *(
         case("float[1,2,4] b, float[1,1,2] s", NMS, b=[0, 0, 1, 2, 0, 0, 1, width], k=[2], i=[limit], t=[-9.0])
         for width, limit in [(1, 0.5), (2, 1.0)]
@@ -37,8 +38,9 @@ SAMPLING = [
     *(
         case(
             REGIONS,
-            f'y = RoiAlign<mode="{mode}", sampling_ratio={ratio}, output_height=2, output_width=3, spatial_scale=0.5>(x, r, i)',
-            opset, r=(-4, 26), i=(0, 0),
+            'e = Add(a, s) r = Concat<axis=1>(a, e)'
+            f' y = RoiAlign<mode="{mode}", sampling_ratio={ratio}, output_height=2, output_width=3, spatial_scale=0.5>(x, r, i)',
+            opset, a=(-4, 16), s=(0, 14), i=(0, 0),
         )
         for mode, ratio, opset in [("avg", 2, 10), ("avg", 0, 10), ("avg", 0, 16), ("max", 2, 16), ("max", 0, 10)]
     ),
@@ -52,8 +54,8 @@ SAMPLING = [
 SIGNALS = [
     case("float[N,H,1] x", "y0 = DFT(x) y1 = DFT<onesided=1>(x)", 17),
     case("float[N,H,3,2] x", "y0 = DFT<inverse=1>(x, k, a) y1 = DFT(x)", 20, k=11, a=1),
-    case("float[N,H,2] x", "y0 = DFT<inverse=1, onesided=1>(x) y1 = DFT<inverse=1, onesided=1>(x, k)", 20, k=17),
-    case("float[N,2048,1] x", "y0 = DFT<onesided=1>(x) y1 = DFT<inverse=1>(y0)", 17, 1e-4),
+    case("float[N,H,2] x", "y0 = DFT<inverse=1, onesided=1>(x) y1 = DFT<inverse=1, onesided=1>(x, k)", 20, k=23),
+    case("float[N,2048,1] x", "y0 = DFT<onesided=1>(x) y1 = DFT<inverse=1>(x)", 17),
     case("float[N,H,1] x", "w = HannWindow(k) y = STFT(x, s, w)", 17, k=4, s=2),
     case("float[N,H,2] x", 'y = STFT<onesided=0>(x, s, "", k)', 17, k=6, s=3),
     case("int64 n", "y0 = HammingWindow(n) y1 = BlackmanWindow<periodic=0>(n)", 17, n=11),
@@ -113,4 +115,6 @@ def test_long_transforms_keep_their_accuracy(length):
 def test_suppression_is_padded_only_for_a_static_target(target, expected):
     source = model_of("float[1,3,4] b, float[1,1,3] s", NMS, k=[5], i=[0.5], t=[0.0])
     boxes = np.float32([[[0, 0, 1, 1], [0, 0, 1, 1], [5, 5, 6, 6]]])
-    assert_close(run(convert(source, target=target), boxes, np.float32([[[0.8, 0.9, 0.7]]])), expected)
+    assert_close(
+        run(convert(source, target=target), boxes, np.float32([[[0.8, 0.9, 0.7]]])), expected
+    )

@@ -54,7 +54,7 @@ SHAPES = [
             " y4 = Expand(x, e) y5 = Slice(x, a, b, c, c)",
             i=(-5, 4), k=[1, 2, 1], e=[2, 1, 1, 1], a=[3], b=[0], c=[-1],
         )
-        for t in (*TYPES, "int16", "uint16", "uint32")
+        for t in (*TYPES, "int16", "uint32")
     ),
 ]  # fmt: skip
 
@@ -163,7 +163,11 @@ def test_assigning_to_a_slice_stores_no_indices():
         ("float[512,512] x, float[2] u", "y = ScatterND(x, i, u)", {"i": [[1, 5], [7, 2]]}),
         ("float[1,1,512,512] x", "y0, y1 = MaxPool<kernel_shape=[3, 3]>(x)", {}),
         ("float[1,1,512,512] x", 'y = Resize<mode="cubic">(x, "", s)', {"s": [1, 1, 1.5, 1.5]}),
-        ("float[1,4,65536] x", "y = Col2Im<strides=[2, 2]>(x, s, k)", {"s": [512, 512], "k": [2, 2]}),
+        (
+            "float[1,4,65536] x",
+            "y = Col2Im<strides=[2, 2]>(x, s, k)",
+            {"s": [512, 512], "k": [2, 2]},
+        ),
         ("float[1,160000,1] x", 'y = STFT(x, s, "", k)', {"s": 256, "k": 2048}),
     ],
 )

@@ -52,7 +52,9 @@ def random_pool(seed):
         settings["p"] = rng.randint(1, 3)
     elif "dilations" not in settings or not settings["ceil_mode"]:
         settings["count_include_pad"] = rng.randrange(2)
-    return case(f"{dtype}[N,3,{SPATIAL[rank]}] x", f"{outputs} = {op}<{attributes(**settings)}>(x)", 22)
+    return case(
+        f"{dtype}[N,3,{SPATIAL[rank]}] x", f"{outputs} = {op}<{attributes(**settings)}>(x)", 22
+    )
 
 
 def random_resize(seed):
@@ -67,7 +69,10 @@ def random_resize(seed):
         roundings = ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]
         settings["nearest_mode"] = rng.choice(roundings)
     elif mode == "cubic":
-        settings |= {"cubic_coeff_a": rng.choice([-0.5, -0.75]), "exclude_outside": rng.randrange(2)}
+        settings |= {
+            "cubic_coeff_a": rng.choice([-0.5, -0.75]),
+            "exclude_outside": rng.randrange(2),
+        }
     if mode != "nearest" and rank == 2 and coordinates == "half_pixel":
         settings["antialias"] = rng.randrange(2)
     if rng.randrange(2):
@@ -80,9 +85,11 @@ def random_resize(seed):
     return case(f"float[N,3,{SPATIAL[rank]}] x", node, 19, **given)
 
 
-RANDOM = [make(seed) for make in (random_convolution, random_pool, random_resize) for seed in range(30)]
+RANDOM = [
+    make(seed) for make in (random_convolution, random_pool, random_resize) for seed in range(30)
+]
 IMAGE, TWICE = "float[N,4,H,W] x", [1.0, 1.0, 2.0, 2.0]
-LIKE_Z = "s = Shape(z) y = Resize<{}>(x, \"\", \"\", s)"
+LIKE_Z = 's = Shape(z) y = Resize<{}>(x, "", "", s)'
 
 LISTED = [
     case(IMAGE, 'y = Upsample<mode="linear", scales=[1.0, 1.0, 2.0, 1.5]>(x)', 7),
@@ -191,10 +198,14 @@ BUILTINS = [
 @pytest.mark.parametrize("nodes, expected", BUILTINS)
 def test_common_cases_are_one_builtin(nodes, expected, sizes):
     given = {"k": TWICE, "w": random(8, 8, 4, 4), "c": random(8), "p": [0, 0, 1, 1] * 2}
-    model = model_of(f"float[{sizes}] x", nodes.replace("c = ", "t = ").replace(">(c)", ">(t)"), **given)
+    model = model_of(
+        f"float[{sizes}] x", nodes.replace("c = ", "t = ").replace(">(c)", ">(t)"), **given
+    )
     names = op_names(convert(model, channels_last=["x", "y"]))
     if "SHAPE" in names:  # what comes before it computes sizes
-        names = names[-1:] if set(names[:-1]) <= {"SHAPE", "SLICE", "MUL", "CONCATENATION"} else names
+        names = (
+            names[-1:] if set(names[:-1]) <= {"SHAPE", "SLICE", "MUL", "CONCATENATION"} else names
+        )
     assert names == expected.split()
 
 

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Literal, TypeAlias
 
 from ....schema import ops
-from ....schema.dims import Dim, ceil_divide, same
+from ....schema.dims import Dim, at_least, ceil_divide, same
 from ....schema.errors import Unsupported, require
 from ....schema.ops import Pads, dilated, same_pads
 from ..builder import Builder
@@ -40,11 +40,16 @@ def builtin_padding(
     for padding in ("VALID", "SAME"):
         implied = explicit_pads(padding, sizes, spans, stride)
         if all(
-            ours[0] == theirs[0] and (n + sum(ours) - k) // s == (n + sum(theirs) - k) // s
+            _is_half(ours[0], sum(theirs))
+            and (n + sum(ours) - k) // s == (n + sum(theirs) - k) // s
             for ours, theirs, n, k, s in zip(pads, implied, sizes, spans, stride, strict=True)
         ):
             return padding
     return None
+
+
+def _is_half(half: Dim, total: Dim) -> bool:
+    return half == total // 2 or (at_least(total, 2 * half) and at_least(2 * half + 1, total))
 
 
 def pad_spatial(b: Builder, x: Value, pads: Pads, value: Operand = 0) -> Value:

@@ -66,7 +66,7 @@ def conv_transpose(
             )
             total = (sizes[axis] - 1) * strides[axis] + spans[axis] + extra - wanted
             before = (maximum(total, 0) + (auto_pad != "SAME_UPPER")) // 2
-            after = total - before
+            after = (total if output_shape else maximum(total, 0)) - before
         crops.append((before, after - extra))
     grouped = b.move_axis(b.reshape(weights, (group, inputs // group, outputs, *kernel)), 1, -1)
     weights = b.reshape(grouped, (group * outputs, *kernel, inputs // group))

@@ -39,11 +39,11 @@ def tf_idf_vectorizer(
             for gap in range(1, max_skip_count + 2) if size > 1 else [1]:
                 found = found + _occurrences(b, rows, grams, gap)
         counts.append(found)
-    by_gram = b.transpose(b.concatenate(counts, 1))
+    scores = b.concatenate(counts, 1)
+    scores = b.minimum(scores, 1) if mode == "IDF" else scores
+    scores = scores * weights if weights and mode != "TF" else scores
     shape = max(ngram_indexes) + 1, rows.shape[0]
-    y = b.transpose(b.scatter_nd([[index] for index in ngram_indexes], by_gram, shape))
-    y = b.minimum(y, 1) if mode == "IDF" else y
-    y = y * weights if weights and mode != "TF" else y
+    y = b.transpose(b.scatter_nd([[index] for index in ngram_indexes], b.transpose(scores), shape))
     return b.reshape(y, (*tokens.shape[:-1], shape[0]))
 
 
