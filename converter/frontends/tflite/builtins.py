@@ -9,16 +9,22 @@ from typing import Any
 import numpy as np
 
 from ....schema import ops
-from ....schema.dims import maximum, minimum, static
+from ....schema.dims import Dim, maximum, product, static, symbols_in
 from ....schema.errors import Unsupported, require
 from ....schema.tensor_types import F32, Array, TensorType
 from ...ir.builder import Builder
 from ...ir.graph import Value
+from ...ir.neutral import Sizes
 from ...passes.canonical import canonical_form, keeps_scale
 from ..calling import unknown_operator
 
-# Their parameters may be negative; those of other operators are sizes.
-_SIGNED = (ops.Reshape, ops.Slice, ops.StridedSlice, ops.SplitV)
+# The least that a parameter may be, by operator and position, where that is not 0.
+_LEAST = {
+    (ops.Reshape, 1): -1,
+    (ops.Slice, 2): -1,
+    (ops.StridedSlice, 1): -math.inf,
+    (ops.StridedSlice, 2): -math.inf,
+}
 _MAX_PARAMETER_SIZE = 1 << 16
 
 
@@ -40,9 +46,10 @@ def emit_builtin(
     if options.get("weights_format"):
         raise Unsupported("its weights are shuffled for one processor")
     slots = op_type.input_slots(len(operands))
-    least = -math.inf if op_type in _SIGNED else 0
     parameters = [
-        None if slot in slots or value is None else _parameter(b, value, least)
+        None
+        if slot in slots or value is None
+        else _parameter(b, value, _LEAST.get((op_type, slot), 0))
         for slot, value in enumerate(operands)
     ]
     inputs: list[Any] = [operands[slot] for slot in slots]
@@ -66,7 +73,15 @@ def emit_builtin(
 def _parameter(b: Builder, value: Value, least: float) -> Array:
     shape = static(value.shape)
     require(math.prod(shape) <= _MAX_PARAMETER_SIZE, f"a parameter cannot be {value.type}")
-    return np.array(b.dims_of(value, least), object).reshape(shape)
+    # Often one element comes from a loop's counter, and is joined to others that are known.
+    is_joined = value.rank == 1 and isinstance(value.op, ops.Concatenation) and not value.constant
+    parts = value.producer.inputs if is_joined and value.producer else [value]
+    return np.array([n for part in parts for n in b.dims_of(part, least)], object).reshape(shape)
+
+
+def _slice_size(begin: Dim, size: Dim, length: Dim) -> Dim:
+    """A size that is read at run time may turn out to be -1, for the rest of the axis."""
+    return size + maximum(0, -size) * (length - begin + 1) if symbols_in([size]) == [size] else size
 
 
 def _through_builder(
@@ -81,10 +96,12 @@ def _through_builder(
             return [b.reshape(x, op.shape)]
         case ops.Range():
             return [b.range(*inputs)]
-        case ops.Slice():  # a size that is read at run time may turn out to be -1
-            axes = zip(op.begin, op.size, x.shape, strict=True)
-            sizes = [n + maximum(0, minimum(1, -n)) * (end - at + 1) for at, n, end in axes]
-            return [b.slice(x, op.begin, op.size if op.size == x.shape else sizes)]
+        case ops.Slice():
+            return [b.slice(x, op.begin, list(map(_slice_size, op.begin, op.size, x.shape)))]
+        case ops.UnsortedSegmentProd() if x.rank == 1 and isinstance(x.op, Sizes):
+            if (ids := inputs[1].array) is not None:  # how TensorFlow merges a shape's axes
+                sizes = np.array(x.op.values, object)
+                return [b.sizes([product(sizes[ids == i]) for i in range(op.count)], x.dtype)]
         case ops.EmbeddingLookup() if inputs[1].quantization and declared[0].dtype != F32:
             return [b.gather(inputs[1], x)]
     return None
