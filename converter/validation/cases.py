@@ -67,6 +67,8 @@ class Cases:
             self._sizes = [self.maker.sizes_of(self.given, sizes)]
         else:
             self._sizes = self.maker.sizes()
+        others = [] if self.given else self.maker.other_sizes()
+        self._other_sizes = [sizes for sizes in others if sizes not in self._sizes]
 
     @property
     def may_be_invalid(self) -> bool:
@@ -84,11 +86,9 @@ class Cases:
             cases.append(Case(self._examples, self._ask(reference, self._examples), "example", {}))
             if not self.maker.smallest and cases[0].is_telling:
                 return cases
-        choices = self._sizes
-        last_resort = [] if self.given or self.maker.smallest in choices else [self.maker.smallest]
-        for sizes in choices + last_resort:
+        for sizes in self._sizes + self._other_sizes:
             try:
-                if sizes in choices or not cases:
+                if sizes in self._sizes or not cases:
                     cases.append(self._best(reference, sizes))
             except CheckFailed as refusal:
                 refusals.append(refusal)

@@ -112,7 +112,7 @@ class Check:
         try:
             answers = self._cases[key].answered(self._unoptimized)
         except Error:
-            report["reason"] += f"; {self._run_alone(file, key)}"
+            report["reason"] = f"{self._run_alone(file, key)}; {report['reason']}"
             return
         report["runs"] += [self._run(file, key, case, self._unoptimized)[0] for case in answers]
         report["reference"] = self._unoptimized.name

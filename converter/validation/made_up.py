@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,7 @@ STYLES = (
     ((-0.02, 0.02), (0, 0)),
 )
 _MOST_ELEMENTS = 1 << 22
+_MOST_GUESSES = 6
 _REACH = 64  # values followed from an input
 _NEEDS_POSITIVE = ops.Log | ops.Sqrt | ops.Rsqrt | ops.Pow
 _KEEPS_VALUES = ops.Movement | ops.Cast | ops.SelectV2 | ops.Gather
@@ -50,6 +52,7 @@ class InputMaker:
         self._uses = {name: _use_of(name, value) for name, value in graph.inputs.items()}
         self._rules = SizeRules(graph)
         self.smallest = self._rules.smallest()
+        self._sums = _sums_of_sizes(graph) if len(self.smallest) > 2 else []
         # Whether the model may be right to refuse some values.
         self.has_conditions = bool(graph.definitions) or any(
             self._uses[name].limits or (type_.dtype.kind in "iu" and not type_.quantization)
@@ -59,7 +62,26 @@ class InputMaker:
     def sizes(self) -> list[SizeChoice]:
         """Where sizes are free, an odd and an even choice: padding may be right for one alone."""
         odd, even = self._grown(2, (36, 6, 2)), self._grown(1, (23, 3, 1))
+        masks = [self.types[name] for name, use in self._uses.items() if use.is_mask]
+        lengths = [size for mask in masks for size in mask.shape[-1:]]
+        odd, even = (next(self._with_sums(sizes, lengths), sizes) for sizes in (odd, even))
         return [odd] if odd == even else [odd, even]
+
+    def other_sizes(self) -> list[SizeChoice]:
+        """To try if the model refuses those."""
+        sizes = self._grown(1, (3, 1))
+        return [
+            sizes,
+            *itertools.islice(self._with_sums(sizes, self.smallest), _MOST_GUESSES),
+            self.smallest,
+        ]
+
+    def _with_sums(self, sizes: SizeChoice, symbols: Iterable[Dim]) -> Iterator[SizeChoice]:
+        """A decoder's mask spans its past and new tokens, though no shape in it need say so."""
+        summed = symbols_in(self._sums)
+        for size, total in itertools.product(symbols, self._sums):
+            if size in self.smallest and size not in summed:
+                yield self._rules.near({**sizes, size: int(substitute(total, sizes))})  # pyright: ignore
 
     def _grown(self, batch: int, others: tuple[int, ...]) -> SizeChoice:
         """The smallest sizes plus `batch`, or about the first of `others` that fits in memory."""
@@ -106,6 +128,14 @@ class InputMaker:
         }
 
 
+def _sums_of_sizes(graph: Graph) -> list[Symbolic]:
+    """The sizes in a graph that are two of its inputs' sizes added up."""
+    given = symbols_in(size for value in graph.inputs.values() for size in value.shape)
+    sizes = dict.fromkeys(n for node in graph.nodes() for x in node.outputs for n in x.shape)
+    terms = {size: symbols_in([size]) for size in sizes if isinstance(size, Symbolic)}
+    return [n for n, x in terms.items() if len(x) == 2 and n == sum(x) and set(x) <= set(given)]
+
+
 def _values(
     type_: TensorType, use: _Use, sizes: SizeChoice, style: int, random: np.random.Generator
 ) -> Array:
@@ -119,7 +149,7 @@ def _values(
     if use.reshaped is not None and shape and style < 2:
         return np.reshape(_factors(known(use.reshaped), math.prod(shape)), shape)
     if use.is_size and style < 2:
-        return random.integers(2 - style, 4 - style, shape)
+        return random.integers(*((1, 3) if style else (3, 6)), shape)
     if use.is_mask or kind == "b":
         return _mask(shape, style, random)
     if use.grid and not style:

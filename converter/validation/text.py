@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 from ..report.text import counted, printable, table
 
 _LAYERS_SHOWN = 20
+_LONGEST_REASON = 400
 
 
 def check_lines(check: Mapping[str, Any] | None) -> list[str]:
@@ -99,7 +101,8 @@ def _circumstances(part: Mapping[str, Any]) -> list[str]:
     lines = [f"{origins} inputs: {shapes}"] * bool(shapes)
     lines += [run["note"] for run in runs if run["note"]][:1]
     if part.get("reason"):
-        lines.append(f"not compared with the source: {part['reason']}")
+        reason = textwrap.shorten(part["reason"], _LONGEST_REASON, placeholder=" ...")
+        lines.append(f"not compared with the source: {reason}")
     return [f"  {printable(line)}" for line in lines]
 
 

@@ -76,6 +76,12 @@ NO_ALARM = {
                 { w = Add(v, v)  least = ReduceMin<keepdims=0>(w)  d = Less(least, limit) }> }""",
         yes=True, limit=100.0,
     ),
+    "mask_over_past_and_new": onnx_model(
+        """(float[1,new] x, float[1,past] cache, int64[1,total] mask) => (float[1,?] y) {
+            all = Concat<axis=1>(cache, x)  n = Size(all)  r = Range(zero, n, one)
+            m = Gather<axis=1>(mask, r)  f = Cast<to=1>(m)  y = Mul(all, f) }""",
+        zero=0, one=1,
+    ),
     "few_positions": onnx_model(
         """(float[n] x) => (float[n] y) {
             s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)
