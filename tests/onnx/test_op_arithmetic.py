@@ -18,7 +18,8 @@ INTEGERS = [
         case(
             f"{t}[N,3] a, {t}[3] b",
             "y0 = BitwiseAnd(a, b) y1 = BitwiseOr(a, b) y2 = BitwiseXor(a, b) y3 = BitwiseNot(a)",
-            a=limits, b=limits,
+            a=limits,
+            b=limits,
         )
         for t, limits in WHOLE_RANGE.items()
     ),
@@ -36,7 +37,8 @@ INTEGERS = [
         case(
             f"{t}[N,5] a, {t}[5] n",
             'y0 = BitShift<direction="LEFT">(a, n) y1 = BitShift<direction="RIGHT">(a, n)',
-            a=WHOLE_RANGE[t], n=[0, 1, 3, 6, np.iinfo(t).bits - 1],
+            a=WHOLE_RANGE[t],
+            n=[0, 1, 3, 6, np.iinfo(t).bits - 1],
         )
         for t in ("uint8", "uint32")
     ),
@@ -47,7 +49,10 @@ INTEGERS = [
             "y0 = ReduceSum(x, k) y1 = ReduceMean(x, k) y2 = ReduceProd(x, k)": {"k": [-1]},
             "y0 = ReduceMax(x, k) y1 = ReduceMin(x, k) y2 = ReduceL1(x, k)": {"k": [0, 1]},
             "y0 = ReduceL2(x, k) y1 = ReduceSumSquare(x, k)": {"k": [1]},
-            "y0 = Clip(x, a, b) y1 = Max(x, a) y2 = Neg(x)": {"a": np.array(-2, t), "b": np.array(3, t)},
+            "y0 = Clip(x, a, b) y1 = Max(x, a) y2 = Neg(x)": {
+                "a": np.array(-2, t),
+                "b": np.array(3, t),
+            },
             "y0 = MatMul(x, w) y1 = Pow(x, k)": {"w": np.arange(12, dtype=t).reshape(4, 3), "k": 3},
             "y0 = CumSum<reverse=1, exclusive=1>(x, k)": {"k": -2},
             "y0, y1 = TopK<axis=1, largest=0>(x, k) y2, y3 = TopK(x, k)": {"k": [3]},
@@ -63,7 +68,7 @@ INTEGERS = [
     case("uint8[N,S] x", "y0 = Max(x, x) y1 = ReduceMin(x) y2 = Cast<to=1>(x) y3 = Cast<to=9>(x)"),
     case("bool[N,S] a, bool[S] b", "y0 = Xor(a, b) y1 = ReduceMax(a) y2 = ReduceMin(b)", 20),
     case("float[N,S] x", "y0 = Cast<to=7>(x) y1 = Cast<to=9>(x) y2 = Cast<to=3>(x)", x=(-90, 90)),
-]  # fmt: skip
+]
 
 REDUCTIONS = "Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"
 
@@ -83,7 +88,9 @@ FLOATS = [
     *(
         case(
             "float[N,3,S] x",
-            f"y0 = Reduce{op}<axes=[-1, 0], keepdims=0>(x) y1 = Reduce{op}(x)", 11, x=(0.5, 2),
+            f"y0 = Reduce{op}<axes=[-1, 0], keepdims=0>(x) y1 = Reduce{op}(x)",
+            11,
+            x=(0.5, 2),
         )
         for op in REDUCTIONS
     ),
@@ -111,7 +118,7 @@ FLOATS = [
             "ij,ij->i": "float[S,1] a, float[S,4] b",
         }.items()
     ),
-]  # fmt: skip
+]
 
 CHANNELS = {"s": random(6), "c": random(6, seed=1)}
 
@@ -119,12 +126,17 @@ NORMS = [
     case("float[N,6,H,W] x", "y = BatchNormalization(x, s, c, c, v)", 9, v=[0.5] * 6, **CHANNELS),
     case("float[N,6] x", "y = BatchNormalization(x, s, c, c, v)", 7, v=[0.5] * 6, **CHANNELS),
     case(
-        "float[N,2,3] x", "y = BatchNormalization<spatial=0>(x, s, s, s, v)", 7,
-        s=random(2, 3), v=abs(random(2, 3)),
+        "float[N,2,3] x",
+        "y = BatchNormalization<spatial=0>(x, s, s, s, v)",
+        7,
+        s=random(2, 3),
+        v=abs(random(2, 3)),
     ),
     case(
-        "float[N,6,S] x", "y0, y1, y2 = BatchNormalization<training_mode=1>(x, s, c, c, v)",
-        v=[0.5] * 6, **CHANNELS,
+        "float[N,6,S] x",
+        "y0, y1, y2 = BatchNormalization<training_mode=1>(x, s, c, c, v)",
+        v=[0.5] * 6,
+        **CHANNELS,
     ),
     case("float[N,6,S] x", "y = InstanceNormalization(x, s, c)", **CHANNELS),
     case("float[N,6,H,W] x", "y = GroupNormalization<num_groups=2>(x, s, c)", 21, **CHANNELS),
@@ -134,7 +146,7 @@ NORMS = [
     case("float[N,3,H,W] x", "y = MeanVarianceNormalization(x)", 13),
     case("float[N,S] x", "y0 = LpNormalization<p=1>(x) y1 = LpNormalization(x)", x=(-1e-8, 1e-8)),
     case("float[N,6,H,W] x", "y = LRN<size=3, alpha=0.5>(x)"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("row", INTEGERS + FLOATS + NORMS)

@@ -16,18 +16,33 @@ SAMPLING = [
     case(BOXES.format(2), NMS, k=[20], i=[0.0], t=[0.1]),
     case(BOXES.format(2), "y = NonMaxSuppression(b, s)"),
     case(f"{BOXES.format(2)}, int64[1] k, float[1] i, float[1] t", NMS, k=[3], i=[0.2], t=[0]),
-    case(BOXES.format(2), "y = NonMaxSuppression<center_point_box=1>(b, s, k, i)", b=(1, 3), k=[5], i=[0.3]),
+    case(
+        BOXES.format(2),
+        "y = NonMaxSuppression<center_point_box=1>(b, s, k, i)",
+        b=(1, 3),
+        k=[5],
+        i=[0.3],
+    ),
     case(BOXES.format(2).replace(" s", " f"), f"s = Round(f) {NMS}", k=[9], i=[0.2], t=[-1.0]),
     case("float[N,H,4] c, float[N,2,H] s", f"b = Relu(c) {NMS}", k=[9], i=[0.2], t=[-1.0]),
     *(
-        case("float[1,2,4] b, float[1,1,2] s", NMS, b=[0, 0, 1, 2, 0, 0, 1, width], k=[2], i=[limit], t=[-9.0])
+        case(
+            "float[1,2,4] b, float[1,1,2] s",
+            NMS,
+            b=[0, 0, 1, 2, 0, 0, 1, width],
+            k=[2],
+            i=[limit],
+            t=[-9.0],
+        )
         for width, limit in [(1, 0.5), (2, 1.0)]
     ),
     *(
         case(
             "float[N,3,H,W] x, float[N,S,T,2] g",
-            f'y = GridSample<mode="{mode}", padding_mode="{padding}", align_corners={corners}>(x, g)',
-            opset, g=(-3, 3) if padding == "reflection" else (-1.3, 1.3),
+            f'y = GridSample<mode="{mode}", padding_mode="{padding}",'
+            f" align_corners={corners}>(x, g)",
+            opset,
+            g=(-3, 3) if padding == "reflection" else (-1.3, 1.3),
         )
         for mode, opset in [("bilinear", 16), ("nearest", 16), ("cubic", 20)]
         for padding in ("zeros", "border", "reflection")
@@ -38,23 +53,44 @@ SAMPLING = [
     *(
         case(
             REGIONS,
-            'e = Add(a, s) r = Concat<axis=1>(a, e)'
-            f' y = RoiAlign<mode="{mode}", sampling_ratio={ratio}, output_height=2, output_width=3, spatial_scale=0.5>(x, r, i)',
-            opset, a=(-4, 16), s=(0, 14), i=(0, 0),
+            "e = Add(a, s) r = Concat<axis=1>(a, e)"
+            f' y = RoiAlign<mode="{mode}", sampling_ratio={ratio}, output_height=2,'
+            " output_width=3, spatial_scale=0.5>(x, r, i)",
+            opset,
+            a=(-4, 16),
+            s=(0, 14),
+            i=(0, 0),
         )
-        for mode, ratio, opset in [("avg", 2, 10), ("avg", 0, 10), ("avg", 0, 16), ("max", 2, 16), ("max", 0, 10)]
+        for mode, ratio, opset in [
+            ("avg", 2, 10),
+            ("avg", 0, 10),
+            ("avg", 0, 16),
+            ("max", 2, 16),
+            ("max", 0, 10),
+        ]
     ),
-    case("float[3,2,H,W] x, float[S,4] r, int64[S] i", "y = RoiAlign<sampling_ratio=1>(x, r, i)", r=(0, 7), i=(0, 2)),
     case(
-        "float[2,3,H,W] x, float[3,5] r", "y = MaxRoiPool<pooled_shape=[2, 3], spatial_scale=0.5>(x, r)",
+        "float[3,2,H,W] x, float[S,4] r, int64[S] i",
+        "y = RoiAlign<sampling_ratio=1>(x, r, i)",
+        r=(0, 7),
+        i=(0, 2),
+    ),
+    case(
+        "float[2,3,H,W] x, float[3,5] r",
+        "y = MaxRoiPool<pooled_shape=[2, 3], spatial_scale=0.5>(x, r)",
         r=[[0, 1, 3, 13, 9], [1, 5, 5, 5, 5], [1, 8, -4, 40, 30]],
     ),
-]  # fmt: skip
+]
 
 SIGNALS = [
     case("float[N,H,1] x", "y0 = DFT(x) y1 = DFT<onesided=1>(x)", 17),
     case("float[N,H,3,2] x", "y0 = DFT<inverse=1>(x, k, a) y1 = DFT(x)", 20, k=11, a=1),
-    case("float[N,H,2] x", "y0 = DFT<inverse=1, onesided=1>(x) y1 = DFT<inverse=1, onesided=1>(x, k)", 20, k=23),
+    case(
+        "float[N,H,2] x",
+        "y0 = DFT<inverse=1, onesided=1>(x) y1 = DFT<inverse=1, onesided=1>(x, k)",
+        20,
+        k=23,
+    ),
     case("float[N,2048,1] x", "y0 = DFT<onesided=1>(x) y1 = DFT<inverse=1>(x)", 17),
     case("float[N,H,1] x", "w = HannWindow(k) y = STFT(x, s, w)", 17, k=4, s=2),
     case("float[N,H,2] x", 'y = STFT<onesided=0>(x, s, "", k)', 17, k=6, s=3),
@@ -67,7 +103,7 @@ SIGNALS = [
         " weights=[0.5, 2.0, 3.0, 4.0]>(x)",
         x=(0, 2),
     ),
-]  # fmt: skip
+]
 
 HEADS = "float[N,4,T,8] q, float[N,2,S,8] k, float[N,2,S,6] v"
 
@@ -78,18 +114,24 @@ ATTENTION = [
     case(f"{HEADS}, int64[N] n", 'y = Attention(q, k, v, "", "", "", n)', 24, n=(1, 5)),
     case(
         "float[N,T,32] q, float[N,T,16] k, float[N,T,16] v, float[N,2,S,8] p, float[N,2,S,8] r",
-        'y0, y1, y2 = Attention<is_causal=1, q_num_heads=4, kv_num_heads=2>(q, k, v, "", p, r)', 23,
+        'y0, y1, y2 = Attention<is_causal=1, q_num_heads=4, kv_num_heads=2>(q, k, v, "", p, r)',
+        23,
     ),
     *(
         case(
-            f"float[{shape}] x, int64[N,S] p", f"y = RotaryEmbedding<{settings}>(x, c, s, p)", 23,
-            p=(0, 19), c=random(20, half), s=random(20, half, seed=1),
+            f"float[{shape}] x, int64[N,S] p",
+            f"y = RotaryEmbedding<{settings}>(x, c, s, p)",
+            23,
+            p=(0, 19),
+            c=random(20, half),
+            s=random(20, half, seed=1),
         )
         for shape, settings, half in [
-            ("N,3,S,8", "interleaved=0", 4), ("N,S,24", "interleaved=1, num_heads=3, rotary_embedding_dim=4", 2),
+            ("N,3,S,8", "interleaved=0", 4),
+            ("N,S,24", "interleaved=1, num_heads=3, rotary_embedding_dim=4", 2),
         ]
     ),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("row", SAMPLING + SIGNALS + ATTENTION)

@@ -27,8 +27,11 @@ SHAPES = [
     *(
         case(f"{t} a, {t} b, {t} c", "y = Range(a, b, c) y1 = Cast<to=1>(y)", a=a, b=b, c=c)
         for t, a, b, c in [
-            ("int64", 2**40, 2**40 - 10**10, -(3 * 10**9)), ("int64", 1, 9, 3), ("int32", 9, 1, -2),
-            ("int16", -3, 4, 2), ("float", 0.5, 3, 0.75),
+            ("int64", 2**40, 2**40 - 10**10, -(3 * 10**9)),
+            ("int64", 1, 9, 3),
+            ("int32", 9, 1, -2),
+            ("int16", -3, 4, 2),
+            ("float", 0.5, 3, 0.75),
         ]
     ),
     case("float[N,S] x", "s = Shape(x) n = Gather(s, k) y = Range(z, n, k)", k=1, z=0),
@@ -37,11 +40,20 @@ SHAPES = [
         case(f"{t}[N,S,T] x", f'y = Pad<mode="{mode}">(x, k)', 19, k=pads)
         for mode in ("constant", "edge", "reflect", "wrap")
         for t, pads in [
-            ("float", [0, 1, 2, 0, 3, 1]), ("int64", [0, -1, 1, 0, 2, 0]), ("bool", [0, 1, 0, 0, 1, 1]),
+            ("float", [0, 1, 2, 0, 3, 1]),
+            ("int64", [0, -1, 1, 0, 2, 0]),
+            ("bool", [0, 1, 0, 0, 1, 1]),
         ]
     ),
     *(
-        case("float[N,S] x, int64[2] k", f'y = Pad<mode="{mode}">(x, k, v, a)', 19, k=[3, 2], v=2.5, a=[-1])
+        case(
+            "float[N,S] x, int64[2] k",
+            f'y = Pad<mode="{mode}">(x, k, v, a)',
+            19,
+            k=[3, 2],
+            v=2.5,
+            a=[-1],
+        )
         for mode in ("constant", "edge", "reflect", "wrap")
     ),
     case("float[N,T] x", 'y = Pad<mode="wrap">(x, k)', 19, k=[0, 9, 0, 11]),
@@ -52,11 +64,16 @@ SHAPES = [
             f"{t}[N,S,4] x, int64[3] i",
             "y0 = Gather<axis=1>(x, i) y1 = Transpose(x) y2 = Concat<axis=-2>(x, x) y3 = Tile(x, k)"
             " y4 = Expand(x, e) y5 = Slice(x, a, b, c, c)",
-            i=(-5, 4), k=[1, 2, 1], e=[2, 1, 1, 1], a=[3], b=[0], c=[-1],
+            i=(-5, 4),
+            k=[1, 2, 1],
+            e=[2, 1, 1, 1],
+            a=[3],
+            b=[0],
+            c=[-1],
         )
         for t in (*TYPES, "int16", "uint32")
     ),
-]  # fmt: skip
+]
 
 INDEXING = [
     *(
@@ -64,15 +81,18 @@ INDEXING = [
         for t in TYPES
     ),
     case(
-        "float[N,S,4] x, int64[N,3,1] i", "e = Expand(i, k) y = GatherElements<axis=1>(x, e)",
-        i=(-5, 4), k=[1, 1, 4],
+        "float[N,S,4] x, int64[N,3,1] i",
+        "e = Expand(i, k) y = GatherElements<axis=1>(x, e)",
+        i=(-5, 4),
+        k=[1, 1, 4],
     ),
     case("float[S,T,2] x, int64[N,4,2] i", "y = GatherND(x, i)", i=(-3, 2)),
     case("bool[N,S,T,2] x, int64[N,4,2] i", "y = GatherND<batch_dims=1>(x, i)", i=(-3, 2)),
     *(
         case(
             f"{t}[S,T,2] x, int64[H,2] i, {t}[H,2] u",
-            f'y = ScatterND<reduction="{how}">(x, i, u)', i=(-2, 1),
+            f'y = ScatterND<reduction="{how}">(x, i, u)',
+            i=(-2, 1),
         )
         for how in ("none", "add", "mul", "min", "max")
         for t in ("float", "int64", "int8")
@@ -80,53 +100,85 @@ INDEXING = [
     *(
         case(
             f"{t}[N,S,4] x, int64[N,6,3] i, {t}[N,6,3] u",
-            f'y = ScatterElements<axis=1, reduction="{how}">(x, i, u)', i=(-3, 2),
+            f'y = ScatterElements<axis=1, reduction="{how}">(x, i, u)',
+            i=(-3, 2),
         )
         for how, t in [("none", "bool"), ("add", "bool"), ("add", "float"), ("max", "int32")]
     ),
     case(
-        "float[3] x, int64[2] i, float[2] u", 'y = ScatterElements<reduction="max">(x, i, u)',
-        x=[-np.inf] * 3, i=[0, 1], u=[-np.inf, 2],
+        "float[3] x, int64[2] i, float[2] u",
+        'y = ScatterElements<reduction="max">(x, i, u)',
+        x=[-np.inf] * 3,
+        i=[0, 1],
+        u=[-np.inf, 2],
     ),
     case("float[S,3] x, int64[1,3] i, float[1,3] u", "y = Scatter(x, i, u)", 9, i=(0, 4)),
     case("int64[N,S] i", "y = OneHot<axis=1>(i, d, v)", i=(-6, 6), d=5, v=[-1.0, 2.5]),
     case("int64[S] i, int64 d", "y = OneHot(i, d, v)", i=(0, 3), d=4, v=[0, 1]),
     *(case(f"{t}[N,S] x", "y = NonZero(x)") for t in ("float", "bool", "int64")),
-    case("float[N,S] x, bool[3] c", "y0 = Compress<axis=-1>(x, c) y1 = Compress(x, c)", c=[1, 0, 1]),
+    case(
+        "float[N,S] x, bool[3] c", "y0 = Compress<axis=-1>(x, c) y1 = Compress(x, c)", c=[1, 0, 1]
+    ),
     *(
         case(f"{t}[H,2] x", f"y0, y1, y2, y3 = Unique<sorted={order}{axis}>(x)", x=(-1, 1))
         for t, order, axis in [
-            ("int64", 1, ""), ("float", 0, ""), ("int8", 1, ", axis=0"), ("int64", 0, ", axis=-2"),
+            ("int64", 1, ""),
+            ("float", 0, ""),
+            ("int8", 1, ", axis=0"),
+            ("int64", 0, ", axis=-2"),
         ]
     ),
     *(case(f"{t}[S,N,2] x, int64[N] n", "y = ReverseSequence(x, n)", n=(1, 5)) for t in TYPES[::5]),
     *(
         case(
             f"float[{n},2,H,3] x, float[{n},2,T,3] u, int64[{n}] i",
-            f'y = TensorScatter<mode="{mode}">(x, u, i)', 24, i=limits,
+            f'y = TensorScatter<mode="{mode}">(x, u, i)',
+            24,
+            i=limits,
         )
-        for n, mode, limits in [(1, "linear", (1, 5)), ("N", "linear", (0, 5)), ("N", "circular", (8, 11))]
+        for n, mode, limits in [
+            (1, "linear", (1, 5)),
+            ("N", "linear", (0, 5)),
+            ("N", "circular", (8, 11)),
+        ]
     ),
-    case("float[N,4,S] x, int64[N,S] c", "y0, y1 = SoftmaxCrossEntropyLoss<ignore_index=-1>(x, c)", c=(-1, 3)),
-]  # fmt: skip
+    case(
+        "float[N,4,S] x, int64[N,S] c",
+        "y0, y1 = SoftmaxCrossEntropyLoss<ignore_index=-1>(x, c)",
+        c=(-1, 3),
+    ),
+]
 
 # Tensors that are empty by their shape, or turn out to be.
 NOTHING = "c = Greater(x, big) m = ReduceMax<keepdims=0>(c, one) e = Compress<axis=0>(x, m)"
 EMPTY = [
     case("float[N,0,3] x, float[N,S,3] z", "y0 = Concat<axis=1>(x, z) y1 = ReduceSum(x, k)", k=[1]),
-    case("float[2,0] x", "y0 = MatMul(x, w) y1 = ReduceMax(x, k) y2 = Softmax(x)", k=[1], w=random(0, 3)),
+    case(
+        "float[2,0] x",
+        "y0 = MatMul(x, w) y1 = ReduceMax(x, k) y2 = Softmax(x)",
+        k=[1],
+        w=random(0, 3),
+    ),
     *(
         case("float[S,4] x", f"{NOTHING} {nodes}", 20, big=100.0, one=[1], w=random(4, 2), k=[2])
         for nodes in [
-            "y = Identity(e)", "y = MatMul(e, w)", "y = ReduceSum(e)", "y = Concat<axis=0>(e, x)",
-            "y = Softmax(e)", "y = NonZero(c)", "y0, y1 = TopK(e, k)", "y = ArgMax<axis=1>(e)",
-            "y = Unsqueeze(e, one)", "y = Gather<axis=1>(e, one)", "y = Transpose(e)",
+            "y = Identity(e)",
+            "y = MatMul(e, w)",
+            "y = ReduceSum(e)",
+            "y = Concat<axis=0>(e, x)",
+            "y = Softmax(e)",
+            "y = NonZero(c)",
+            "y0, y1 = TopK(e, k)",
+            "y = ArgMax<axis=1>(e)",
+            "y = Unsqueeze(e, one)",
+            "y = Gather<axis=1>(e, one)",
+            "y = Transpose(e)",
             "i = NonZero(m) t = Transpose(i) y = ScatterND(x, t, e)",
             "i = NonZero(c) t = Transpose(i) y = GatherND(x, t)",
             "y0, y1, y2, y3 = Unique(e)",
         ]
     ),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("row", SHAPES + INDEXING + EMPTY)

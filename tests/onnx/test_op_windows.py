@@ -92,36 +92,65 @@ IMAGE, TWICE = "float[N,4,H,W] x", [1.0, 1.0, 2.0, 2.0]
 LIKE_Z = 's = Shape(z) y = Resize<{}>(x, "", "", s)'
 
 LISTED = [
+    case(IMAGE, "y = ImageScaler<scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]>(x)", 7),
+    case(IMAGE, "y0 = Crop<border=[1, 2, 0, 3]>(x) y1 = Affine<alpha=2.0, beta=1.0>(x)", 8),
     case(IMAGE, 'y = Upsample<mode="linear", scales=[1.0, 1.0, 2.0, 1.5]>(x)', 7),
     case(IMAGE, "y = Upsample(x, k)", 9, k=[1.0, 1.0, 3.0, 2.5]),
     case(IMAGE, "y = Resize(x, k)", 10, k=[1.0, 1.0, 0.6, 1.5]),
     case(IMAGE, 'y = Resize<mode="linear">(x, k)', 10, k=[1.0, 1.0, 0.6, 1.5]),
     case(f"{IMAGE}, float[4] k", 'y = Resize<mode="linear">(x, "", k)', k=[1, 1, 0.6, 1.5]),
-    case(f"{IMAGE}, float[2] s", "k = Concat<axis=0>(c, s) y = Upsample(x, k)", 9, s=[2, 3], c=[1.0, 1.0]),
-    case("uint8[N,H,W,3] x", 'y = Resize<mode="linear">(x, "", k)', x=(0, 255), k=[1.0, 2.0, 2.0, 1.0]),
+    case(
+        f"{IMAGE}, float[2] s",
+        "k = Concat<axis=0>(c, s) y = Upsample(x, k)",
+        9,
+        s=[2, 3],
+        c=[1.0, 1.0],
+    ),
+    case(
+        "uint8[N,H,W,3] x",
+        'y = Resize<mode="linear">(x, "", k)',
+        x=(0, 255),
+        k=[1.0, 2.0, 2.0, 1.0],
+    ),
     case("int32[N,S] x", 'y = Resize(x, "", k)', k=[2.0, 1.5]),
     case(
-        IMAGE, 'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(x, e, k)',
-        11, e=random(0), k=[1.0, 1.0, 1.5, 2.0],
+        IMAGE,
+        'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn",'
+        ' nearest_mode="floor">(x, e, k)',
+        11,
+        e=random(0),
+        k=[1.0, 1.0, 1.5, 2.0],
     ),
     case(
         f"{IMAGE}, float[4] r",
         'y = Resize<mode="linear", axes=[2, 3], extrapolation_value=7.0,'
         ' coordinate_transformation_mode="tf_crop_and_resize">(x, r, "", k)',
-        r=[0.1, -0.2, 0.8, 1.3], k=[5, 6],
+        r=[0.1, -0.2, 0.8, 1.3],
+        k=[5, 6],
     ),
     *(
-        case(IMAGE, f'y = Resize<mode="linear", axes=[2, 3], keep_aspect_ratio_policy="{policy}">(x, "", "", k)', k=[15, 5])
+        case(
+            IMAGE,
+            f'y = Resize<mode="linear", axes=[2, 3], keep_aspect_ratio_policy="{policy}">'
+            '(x, "", "", k)',
+            k=[15, 5],
+        )
         for policy in ("not_larger", "not_smaller")
     ),
     *(
         case(f"{IMAGE}, float[N,4,{sizes}] z", LIKE_Z.format(settings))
         for sizes, settings in [
-            ("S,T", 'mode="linear"'), ("S,T", 'mode="cubic", antialias=1'), ("S,T", 'mode="nearest"'),
+            ("S,T", 'mode="linear"'),
+            ("S,T", 'mode="cubic", antialias=1'),
+            ("S,T", 'mode="nearest"'),
             ("S,N", 'mode="linear", coordinate_transformation_mode="pytorch_half_pixel"'),
         ]
     ),
-    case("float[1,2,3,4] x", "y = ConvTranspose<strides=[2, 2], output_shape=[6, 8]>(x, w)", w=random(2, 3, 3, 3)),
+    case(
+        "float[1,2,3,4] x",
+        "y = ConvTranspose<strides=[2, 2], output_shape=[6, 8]>(x, w)",
+        w=random(2, 3, 3, 3),
+    ),
     case("float[N,2,H,W] x, float[3,2,3,3] w, float[3] c", "y = Conv<pads=[1, 1, 1, 1]>(x, w, c)"),
     case("float[N,2,H,W] x, float[2,3,2,2] w", "y = ConvTranspose<strides=[2, 2]>(x, w)"),
     case(IMAGE, "y0 = GlobalAveragePool(x) y1 = GlobalMaxPool(x) y2 = GlobalLpPool<p=3>(x)"),
@@ -130,15 +159,26 @@ LISTED = [
         "p, i = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x) s = Shape(x)"
         " y = MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(p, i, s)",
     ),
-    case("float[N,8,H,W] x", 'y0 = DepthToSpace<blocksize=2>(x) y1 = DepthToSpace<blocksize=2, mode="CRD">(x)'),
+    case(
+        "float[N,8,H,W] x",
+        'y0 = DepthToSpace<blocksize=2>(x) y1 = DepthToSpace<blocksize=2, mode="CRD">(x)',
+    ),
     case("int64[N,3,4,6] x", "f = Cast<to=1>(x) y = SpaceToDepth<blocksize=2>(f)"),
-    case("float[N,12,12] x", "y = Col2Im<pads=[1, 0, 0, 1], strides=[2, 1]>(x, s, k)", s=[5, 5], k=[2, 3]),
+    case(
+        "float[N,12,12] x",
+        "y = Col2Im<pads=[1, 0, 0, 1], strides=[2, 1]>(x, s, k)",
+        s=[5, 5],
+        k=[2, 3],
+    ),
     case(
         "float[N,4,5,6] x, float[N,24,3,5] o, float[N,12,3,5] m",
-        "y = DeformConv<group=2, offset_group=2, pads=[1, 0, 1, 1], strides=[2, 1], dilations=[2, 1]>(x, w, o, c, m)",
-        22, w=random(6, 2, 2, 3), c=random(6),
+        "y = DeformConv<group=2, offset_group=2, pads=[1, 0, 1, 1], strides=[2, 1],"
+        " dilations=[2, 1]>(x, w, o, c, m)",
+        22,
+        w=random(6, 2, 2, 3),
+        c=random(6),
     ),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("row", RANDOM + LISTED)
@@ -158,7 +198,8 @@ KNOWN = {
     ),
     "padded_strided_conv_transpose": (
         "y = ConvTranspose<strides=[2, 2], pads=[1, 1, 1, 1]>(x, w)",
-        [[1, 1], [1, 1]], {"w": np.ones((1, 1, 3, 3), np.float32)}, [[1, 2, 1], [2, 4, 2], [1, 2, 1]],
+        [[1, 1], [1, 1]], {"w": np.ones((1, 1, 3, 3), np.float32)},
+        [[1, 2, 1], [2, 4, 2], [1, 2, 1]],
     ),
     "half_pixel": resize_row("half_pixel", [0, 1, 3, 4]),
     "asymmetric": resize_row("asymmetric", [0, 2, 4, 4]),
@@ -180,29 +221,33 @@ def resizing(**settings):
 BUILTINS = [
     (resizing(mode="linear"), "RESIZE_BILINEAR"),
     (resizing(mode="linear", coordinate_transformation_mode="align_corners"), "RESIZE_BILINEAR"),
-    (resizing(mode="linear", coordinate_transformation_mode="pytorch_half_pixel"), "RESIZE_BILINEAR"),
+    (
+        resizing(mode="linear", coordinate_transformation_mode="pytorch_half_pixel"),
+        "RESIZE_BILINEAR",
+    ),
     (resizing(mode="nearest"), "RESIZE_NEAREST_NEIGHBOR"),
-    (resizing(nearest_mode="floor", coordinate_transformation_mode="asymmetric"), "RESIZE_NEAREST_NEIGHBOR"),
+    (
+        resizing(nearest_mode="floor", coordinate_transformation_mode="asymmetric"),
+        "RESIZE_NEAREST_NEIGHBOR",
+    ),
     ("y = DepthToSpace<blocksize=2>(x)", "DEPTH_TO_SPACE"),
-    ('c = Conv(x, w) y = DepthToSpace<blocksize=2, mode="CRD">(c)', "CONV_2D DEPTH_TO_SPACE"),
+    ('t = Conv(x, w) y = DepthToSpace<blocksize=2, mode="CRD">(t)', "CONV_2D DEPTH_TO_SPACE"),
     ("y = ConvTranspose<strides=[2, 2], pads=[1, 1, 1, 1]>(x, w, c)", "TRANSPOSE_CONV"),
     ("y = MaxPool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(x)", "MAX_POOL_2D"),
     ("y = AveragePool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1>(x)", "AVERAGE_POOL_2D"),
     ("y = AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(x)", "AVERAGE_POOL_2D"),
     ('y = Pad<mode="reflect">(x, p)', "MIRROR_PAD"),
     ("y = LRN<size=5>(x)", "LOCAL_RESPONSE_NORMALIZATION"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize("sizes", ["1,8,9,10", "N,8,H,W"])
 @pytest.mark.parametrize("nodes, expected", BUILTINS)
 def test_common_cases_are_one_builtin(nodes, expected, sizes):
     given = {"k": TWICE, "w": random(8, 8, 4, 4), "c": random(8), "p": [0, 0, 1, 1] * 2}
-    model = model_of(
-        f"float[{sizes}] x", nodes.replace("c = ", "t = ").replace(">(c)", ">(t)"), **given
-    )
+    model = model_of(f"float[{sizes}] x", nodes, **given)
     names = op_names(convert(model, channels_last=["x", "y"]))
-    if "SHAPE" in names:  # what comes before it computes sizes
+    if "SHAPE" in names:  # leave out the operators that compute sizes
         names = (
             names[-1:] if set(names[:-1]) <= {"SHAPE", "SLICE", "MUL", "CONCATENATION"} else names
         )

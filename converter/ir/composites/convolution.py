@@ -5,8 +5,8 @@ Data is [N, *spatial, C], and weights are [out, *kernel, in / groups].
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Literal, TypeAlias
 
 from ....schema import ops
@@ -79,7 +79,10 @@ def convolution(
         )
         return b.squeeze(y, 1)
     if x.rank == 5:
-        return _by_depth_taps(b, x, weights, bias, stride, dilation, pads, groups)
+        flat = partial(
+            convolution, stride=stride[1:], dilation=dilation[1:], pads=pads[1:], groups=groups
+        )
+        return _by_depth_taps(b, flat, x, weights, bias, stride[0], dilation[0], pads[0])
     if not (padding := builtin_padding(pads, x.shape[1:-1], spans, stride)):
         x, padding = pad_spatial(b, x, pads), "VALID"
     window = {"stride": stride, "dilation": dilation, "padding": padding}
@@ -94,26 +97,24 @@ def convolution(
 
 def _by_depth_taps(
     b: Builder,
+    flat: Callable[..., Value],
     x: Value,
     weights: Value,
     bias: Value | None,
-    stride: Sequence[int],
-    dilation: Sequence[int],
-    pads: Pads,
-    groups: int,
+    stride: int,
+    dilation: int,
+    pads: tuple[Dim, Dim],
 ) -> Value:
     """A sum of 2-D convolutions. CONV_3D has no groups or delegate, and 2.14's can be wrong."""
-    x = pad_spatial(b, x, (pads[0], (0, 0), (0, 0)))
+    x = pad_spatial(b, x, (pads, (0, 0), (0, 0)))
     batch, depth, *image = x.shape
-    count = ops.window_count(
-        depth, dilated(weights.shape[1:2], dilation[:1])[0], stride[0], "VALID"
-    )
-    window = {"stride": stride[1:], "dilation": dilation[1:], "pads": pads[1:], "groups": groups}
+    count = ops.window_count(depth, (weights.shape[1] - 1) * dilation + 1, stride, "VALID")
     terms = []
     for tap, kernel in enumerate(b.unstack(weights, 1)):
-        planes = every_nth(b, x, 1, tap * dilation[0], count, stride[0])
-        images = b.reshape(planes, (batch * count, *image))
-        terms.append(convolution(b, images, kernel, None if tap else bias, **window))
+        planes = every_nth(b, x, 1, tap * dilation, count, stride)
+        terms.append(
+            flat(b, b.reshape(planes, (batch * count, *image)), kernel, None if tap else bias)
+        )
     total = reduce(b.add, terms)
     return b.reshape(total, (batch, count, *total.shape[1:]))
 
@@ -142,10 +143,14 @@ def transposed_convolution(
     stride, dilation = _settings(x, weights, stride, dilation, groups)
     sizes, spans = x.shape[1:-1], dilated(weights.shape[1:-1], dilation)
     crops = explicit_pads(crops or "VALID", sizes, spans, stride)
-    if groups > 1 or x.rank > 4 or set(dilation) != {1}:
-        pads = [
-            (k - 1 - before, k - 1 - after) for k, (before, after) in zip(spans, crops, strict=True)
-        ]
+    # The same as a convolution of the spread input, with these pads and the kernel flipped.
+    pads = [(k - 1 - first, k - 1 - last) for k, (first, last) in zip(spans, crops, strict=True)]
+    if x.rank == 5:
+        settings = {"stride": stride[1:], "dilation": dilation[1:], "crops": crops[1:]}
+        flat = partial(transposed_convolution, groups=groups, **settings)
+        spread, flipped = dilate(b, x, (1, stride[0])), b.reverse(weights, 1)
+        return _by_depth_taps(b, flat, spread, flipped, bias, 1, dilation[0], pads[0])
+    if groups > 1 or set(dilation) != {1}:
         spread, flipped = dilate(b, x, (1, *stride, 1)), b.reverse(weights, range(1, x.rank - 1))
         return convolution(b, spread, flipped, bias, dilation=dilation, pads=pads, groups=groups)
     if x.rank == 3:

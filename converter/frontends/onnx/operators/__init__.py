@@ -25,6 +25,7 @@ from . import (
     recurrent,
     reductions,
     refused,
+    retired,
     sequences,
     shapes,
     signals,

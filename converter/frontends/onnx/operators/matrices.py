@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .....schema.dims import at_least
 from .....schema.ops import expect_rank
 from .....schema.tensor_types import I32
 from ....ir.builder import Builder
@@ -50,9 +51,12 @@ def grouped_mat_mul(
     *,
     transB: int = 0,
 ) -> Value:
-    """Every group's product is computed, and the chosen ones are kept."""
-    # Gathering the weights would copy a matrix for each token.
-    y = b.gather(einsum(b, "mk,gnk->mgn" if transB else "mk,gkn->mgn", x, weights), groups, 1, 1)
+    """Unless there are few rows, every group's product is computed."""
+    matrix = "nk" if transB else "kn"
+    if at_least(weights.shape[0], groups.type.size):
+        y = einsum(b, f"mk,ms{matrix}->msn", x, b.gather(weights, groups))
+    else:  # gathering would copy a matrix for each row
+        y = b.gather(einsum(b, f"mk,g{matrix}->mgn", x, weights), groups, 1, 1)
     return y + b.gather(bias, groups) if bias else y
 
 

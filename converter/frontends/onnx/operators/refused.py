@@ -18,6 +18,7 @@ _REASONS = {
         "RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit",
     ),
     "TFLite has no builtin that decodes images": ("ImageDecoder",),
+    "its packed weight formats are not read": ("DequantizePacked",),
 }  # fmt: skip
 
 
