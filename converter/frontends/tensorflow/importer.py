@@ -66,15 +66,23 @@ class Importer:
     """Imports one signature. `inputs` replace tensors, by the names that they are labelled with."""
 
     def __init__(
-        self, b: Builder, file: TensorFlowFile, variables: Variables, inputs: Mapping[str, Any]
+        self,
+        b: Builder,
+        file: TensorFlowFile,
+        variables: Variables,
+        inputs: Mapping[str, Any],
+        unroll: int,
     ) -> None:
         self.b, self.file, self.variables, self.inputs = b, file, variables, inputs
         self.tensors: dict[str, Any] = {}  # by label: all that are outside branches and loops
         self.producers: dict[str, tuple[Body, Tensor]] = {}  # of the same, if they are failures
         self._main_graph, self._depth = b.graph, 0
+        self._unroll, self._in_loop = unroll, False
         self._dataflows: dict[Body, Dataflow] = {}
         stored = len(file.graph.nodes) + sum(len(f.node_def) for f in file.functions.values())
-        self._limit = self._nodes_left = limits.MAX_EXTRA_NODES + limits.MAX_COPIES * stored
+        self._limit = self._nodes_left = (
+            limits.MAX_EXTRA_NODES + (limits.MAX_COPIES + unroll) * stored
+        )
         self._top = _Scope(file.graph)
         for name, value in inputs.items():
             if (tensor := Tensor.parse(name)).node in file.graph.nodes:
@@ -128,7 +136,7 @@ class Importer:
         return node.inputs[:1] if node.op in FORWARDING_OPS else node.inputs
 
     def _labelled(self, scope: _Scope, node: Node, wanted: Tensor, results: Any) -> Any:
-        if self.b.graph is not self._main_graph:
+        if self._in_loop or self.b.graph is not self._main_graph:
             return results
         name = node.name
         if scope.body is not self.file.graph:
@@ -160,6 +168,8 @@ class Importer:
             check_attributes(operator.importer, names)  # all that can be known without its inputs
             return Failed(None, None, inputs)
         attributes = {name: self._attribute(node, name) for name in names}
+        if operator.importer is control_flow.loop:
+            return self._while(inputs, attributes)
         results = call_importer(operator.importer, self.b, inputs, attributes)
         if len(results) > 1 and scope.body is not self.file.graph and registered_op(node.op, "tf"):
             require(self.file.output_names(node.op), "the file does not name its outputs")
@@ -203,7 +213,7 @@ class Importer:
                 return inputs[0]
             return call_importer(self._branch, scope, [region, inputs[0]], {})
         if id(region) not in scope.results:
-            scope.results[id(region)] = call_importer(self._loop, scope, [region], {})
+            scope.results[id(region)] = self._loop(scope, region)
         final: Any = scope.results[id(region)]
         return [final[region.state.index(flow.state_at(node))]]
 
@@ -220,7 +230,16 @@ class Importer:
             return self._evaluate(scope.inner(dict(zip(loop.state, state, strict=True))), tensors)
 
         test, step = partial(evaluate, [loop.predicate]), partial(evaluate, loop.updated)
-        return control_flow.loop(self.b, *map(scope.get, loop.initial), cond=test, body=step)
+        return self._while(list(map(scope.get, loop.initial)), {"cond": test, "body": step})
+
+    def _while(self, state: Sequence[Any], functions: Mapping[str, Any]) -> list[Any]:
+        """Only outermost loops are written out, so that the copies do not multiply."""
+        was_in_loop, self._in_loop = self._in_loop, True
+        try:
+            attributes = {**functions, "unroll": 0 if was_in_loop else self._unroll}
+            return call_importer(control_flow.loop, self.b, state, attributes)
+        finally:
+            self._in_loop = was_in_loop
 
     def _dataflow(self, scope: _Scope) -> Dataflow:
         if scope.body not in self._dataflows:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ....schema.errors import Error, Unsupported
 from ....schema.tensor_types import DType
 from ...ir.builder import Builder
+from ...ir.composites.recurrent import unroll_limit
 from ...ir.graph import Graph, Program, Value
 from ...ir.labels import Origin
 from ...options import Options, expect_names
@@ -81,7 +82,7 @@ class TensorFlowSource(Source):
             if uncut and name in computed:
                 expect_names([str(tensor)], uncut.tensors, "tensor")
                 if isinstance(value := uncut.tensors[str(tensor)], Value):
-                    sizes = [n if isinstance(n, int) else None for n in value.shape]
+                    sizes = tuple(n if isinstance(n, int) else None for n in value.shape)
                     inputs[name] = _Input(
                         value.dtype, None if name in self.options.shape else sizes
                     )
@@ -114,7 +115,7 @@ class TensorFlowSource(Source):
         for name, x in inputs.items():
             failed = Failed(Origin("input", name), x) if isinstance(x, Error) else None
             values[str(tensors[name])] = failed or b.input(name, x.shape, x.dtype)  # pyright: ignore
-        return Importer(b, self.file, self.variables, values)
+        return Importer(b, self.file, self.variables, values, unroll_limit(self.options))
 
     def _graph(self, key: str, inputs: Mapping[str, _Input | Error]) -> Graph:
         interface = self.interfaces[key]
@@ -203,7 +204,7 @@ def _pinned(
     for inputs in signatures.values():
         for name, x in inputs.items():
             if isinstance(x, _Input):
-                shapes.setdefault(name, set()).add(x.shape and tuple(x.shape))
+                shapes.setdefault(name, set()).add(x.shape)
     result = {key: dict(inputs) for key, inputs in signatures.items()}
     places: dict[str, list[tuple[str, str, _Input]]] = {}
     for key, inputs in signatures.items():

@@ -37,7 +37,8 @@ def type_name(code: int) -> str:
 
 
 def dtype_of(code: int) -> DType:
-    if (name := type_name(code)) not in _NUMERIC:
+    """TensorFlow's quantized types are plain integers, whose ranges are other tensors."""
+    if (name := type_name(code).removeprefix("q")) not in _NUMERIC:
         raise Unsupported(f"{name} tensors are not converted", hint=_HINTS.get(name))
     return np.dtype(name)
 

@@ -31,7 +31,7 @@ def _import(name: str, b: Importer, /, *inputs: Any, **given: Any) -> list[Any]:
     operation, plain = b.operation, name.removesuffix("Region")
     operator = find_operator(plain)
     assert operator
-    attributes = _implied(b, operator._keywords) | {
+    attributes = _implied(b, operator.keywords) | {
         key: _attribute(b, value)
         for key, value in given.items()
         if operator.takes(key) and key != "is_stateless"

@@ -72,8 +72,8 @@ def branch(b: Builder, condition: Value, if_true: Function, if_false: Function) 
         for slot, x in enumerate(results):
             if isinstance(x, Failed):
                 failed.setdefault(slot, x)
-            elif isinstance(x, TensorList) and x.stacked:
-                element_shapes.setdefault(slot, x.stacked.shape[1:])
+            elif isinstance(x, TensorList) and x.element_shape is not None:
+                element_shapes.setdefault(slot, x.element_shape)
         if (len(failed), len(element_shapes)) != before:
             raise _TraceAgain
         kept = (slot for slot in range(len(results)) if slot not in failed)
@@ -87,8 +87,22 @@ def branch(b: Builder, condition: Value, if_true: Function, if_false: Function) 
 
 @tf_op("While", "StatelessWhile", needed_inputs=0)
 def loop(
-    b: Builder, *inputs: Any, cond: Function, body: Function, shape_invariant: bool = False
-) -> list[Any]:
+    b: Builder, *inputs: Any, cond: Function, body: Function, unroll: int = 0
+) -> Sequence[Any]:
+    """A loop that is known to end within `unroll` steps is written out."""
+    state = inputs
+    for done in range(unroll + 1):
+        (condition,) = cond(*state)
+        if not isinstance(condition, Value) or condition.scalar is None:
+            break
+        if not condition.scalar:
+            return state
+        if done < unroll:
+            state = body(*state)
+    return _builtin_loop(b, inputs, cond, body)
+
+
+def _builtin_loop(b: Builder, inputs: Sequence[Any], cond: Function, body: Function) -> list[Any]:
     """What the body hands on unchanged is not state, so weights stay constants inside it."""
     initial, changing = list(inputs), list[int]()
     element_shapes: dict[int, Shape] = {}
@@ -109,8 +123,8 @@ def loop(
         # A failure counts only once it cannot come from taking a changing value for a constant.
         if usable := [slot for slot in changed if not isinstance(results[slot], Failed)]:
             for slot in usable:
-                if isinstance(new := results[slot], TensorList) and new.stacked:
-                    element_shapes[slot] = new.stacked.shape[1:]
+                if isinstance(new := results[slot], TensorList) and new.element_shape is not None:
+                    element_shapes[slot] = new.element_shape
             changing.extend(usable)
             raise _TraceAgain
         if failed := [slot for slot in changing + changed if isinstance(results[slot], Failed)]:
@@ -137,7 +151,8 @@ def loop(
 
 
 def _first_state(b: Builder, x: Any, element_shape: Shape | None) -> Value:
-    if element_shape and not x.stacked and not all(map(b.knows, symbols_in(element_shape))):
+    is_new = element_shape and x.element_shape is None
+    if is_new and not all(map(b.knows, symbols_in(element_shape or ()))):
         raise Unsupported(
             "the shape of a list's elements is found only inside the loop",
             hint="pad the elements to a fixed shape, or pin the inputs with --shape",

@@ -126,6 +126,11 @@ def zero_or_times_log(b: Builder, x: Value, y: Value) -> Value:
     return b.select(b.equal(x, 0), 0, x * b.log(y))
 
 
+@tf_op("Xlog1py")
+def zero_or_times_log1p(b: Builder, x: Value, y: Value) -> Value:
+    return b.select(b.equal(x, 0), 0, x * special.log1p(b, y))
+
+
 @tf_op("TruncateDiv")
 def truncated_quotient(b: Builder, x: Value, y: Value) -> Value:
     return special.truncate(b, x / y) if x.dtype.kind == "f" else x / y

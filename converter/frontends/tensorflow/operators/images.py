@@ -66,6 +66,20 @@ def _resize_bicubic(
     return resize(b, x, dict(enumerate(sizes, 1)), how)
 
 
+@tf_op("ResizeArea")
+def resize_by_area(b: Builder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
+    """Each pixel is the mean of the region that it covers."""
+    x = b.cast(x, F32)
+    for axis, new in enumerate(_image_size(b, x, size), 1):
+        old, ends = x.shape[axis], int(align_corners and new > 1)
+        step = b.value(old - ends, F32) / (new - ends)
+        starts, cells = b.iota(new, F32) * step, b.expand_dims(b.iota(old, F32), 1)
+        cell_ends = b.select(cells < old - 1, cells + 1, math.inf)  # the last pixel goes on
+        shares = b.relu(b.minimum(starts + step, cell_ends) - b.maximum(starts, cells)) / step
+        x = b.move_axis(b.move_axis(x, axis, -1) @ shares, -1, axis)
+    return x
+
+
 @tf_op("ScaleAndTranslate")
 def scale_and_translate(
     b: Builder,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .....schema import ops
-from .....schema.dims import product
+from .....schema.dims import product, static
 from .....schema.errors import Unsupported, require
 from .....schema.ops import dilated
 from .....schema.tensor_types import I64, DType
@@ -20,9 +20,9 @@ from ....ir.composites.convolution import (
     pad_spatial,
     transposed_convolution,
 )
-from ....ir.composites.pooling import average_pool, max_pool, max_pool_indices, patches
+from ....ir.composites.pooling import average_pool, lowest, max_pool, max_pool_indices, patches
 from ....ir.graph import Value
-from .shapes import pairs
+from .shapes import mirror_pad, pairs
 from .table import known_ints, tf_op
 
 Ints = Sequence[int]
@@ -117,6 +117,33 @@ def _convolution(arrange: Callable[..., tuple[Value, int]]) -> Callable[..., Val
 
 tf_op("Conv2D", "Conv3D")(_convolution(_dense_kernel))
 tf_op("DepthwiseConv2dNative")(_convolution(_depthwise_kernel))
+
+
+@tf_op("FusedPadConv2D")
+def mirror_padded_convolution(
+    b: Builder, x: Value, paddings: Value, kernel: Value, *, mode: str, strides: Ints, padding: str
+) -> Value:
+    x = mirror_pad(b, x, paddings, mode=mode)
+    return _convolution(_dense_kernel)(b, x, kernel, strides=strides, padding=padding)
+
+
+@tf_op("FusedResizeAndPadConv2D")
+def resized_convolution(
+    b: Builder,
+    x: Value,
+    size: Value,
+    paddings: Value,
+    kernel: Value,
+    *,
+    mode: str,
+    strides: Ints,
+    padding: str,
+    resize_align_corners: bool = False,
+) -> Value:
+    x = b.resize_bilinear(x, b.dims_of(size, least=1), resize_align_corners)
+    return mirror_padded_convolution(
+        b, x, paddings, kernel, mode=mode, strides=strides, padding=padding
+    )
 
 
 @tf_op("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
@@ -225,6 +252,17 @@ def image_patches(
     pads = explicit_pads(layout.pads(padding), x.shape[1:-1], dilated(window, dilation), stride)
     cells = patches(b, pad_spatial(b, x, pads), window, stride, dilation)
     return b.reshape(cells, (*cells.shape[:3], product(cells.shape[3:])))
+
+
+@tf_op("Dilation2D")
+def morphological_dilation(
+    b: Builder, x: Value, kernel: Value, *, strides: Ints, rates: Ints, padding: str
+) -> Value:
+    layout, window = Layout(b, "NHWC"), static(kernel.shape[:2])
+    stride, dilation = layout.spatial(strides), layout.spatial(rates)
+    pads = explicit_pads(layout.pads(padding), x.shape[1:-1], dilated(window, dilation), stride)
+    cells = patches(b, pad_spatial(b, x, pads, lowest(x.dtype)), window, stride, dilation)
+    return b.reduce_max(cells + b.reshape(kernel, cells.shape[-2:]), -2)
 
 
 @tf_op("DepthToSpace")

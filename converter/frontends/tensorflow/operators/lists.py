@@ -2,43 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .....schema import ops
-from .....schema.dims import Dim, Shape, maximum
-from .....schema.errors import InvalidModel, Unsupported
-from .....schema.tensor_types import DType
+from .....schema.dims import Dim, Shape, at_least, maximum
+from .....schema.errors import InvalidModel, Unsupported, require
+from .....schema.tensor_types import I64, DType
 from ....ir.builder import Builder
 from ....ir.composites.indexing import scatter_rows
+from ....ir.composites.recurrent import with_row
 from ....ir.graph import Value
+from .indexing import length_for
 from .table import tf_op
 
 
 @dataclass(frozen=True, eq=False)
 class TensorList:
-    """Until an element is set, its shape may be unknown, and there is no `stacked` tensor."""
+    """The elements of `stacked`, or zeros, except where `rows` holds one that was set later."""
 
     length: Dim
     dtype: DType
+    declared_shape: Shape | None = None
     stacked: Value | None = None
-    element_shape: Shape | None = None
+    rows: Mapping[int, Value] = field(default_factory=dict)
 
     @staticmethod
     def of(stacked: Value) -> TensorList:
-        return TensorList(stacked.shape[0], stacked.dtype, stacked)
+        return TensorList(stacked.shape[0], stacked.dtype, stacked=stacked)
+
+    @property
+    def element_shape(self) -> Shape | None:
+        """None until an element is set."""
+        if self.stacked:
+            return self.stacked.shape[1:]
+        return next((row.shape for row in self.rows.values()), None)
 
     def tensor(self, b: Builder, element_shape: Shape | None = None) -> Value:
-        """All the elements, where one that was never set is zeros."""
-        if self.stacked:
-            return self.stacked
-        if (shape := self.element_shape if element_shape is None else element_shape) is None:
+        """All the elements, stacked."""
+        shapes = self.element_shape, element_shape, self.declared_shape
+        if (shape := next((shape for shape in shapes if shape is not None), None)) is None:
             raise Unsupported(
                 "a list is read before it is written, and its elements' shape is unknown",
                 hint="give the TensorArray an element_shape",
             )
-        return b.broadcast_to(b.constant(0, self.dtype), (self.length, *shape))
+        rest = self.stacked or b.broadcast_to(b.constant(0, self.dtype), (self.length, *shape))
+        parts, done = [], 0
+        for position, row in sorted(self.rows.items()):
+            _expect_shape(row.shape, shape)
+            parts += [b.narrow(rest, 0, done, position - done)] if position > done else []
+            parts.append(b.expand_dims(row, 0))
+            done = position + 1
+        return b.concatenate([*parts, b.narrow(rest, 0, done, self.length - done)])
+
+
+def _expect_shape(shape: Shape, others: Shape) -> None:
+    try:
+        ops.common_shape(shape, others, "a list's elements")
+    except InvalidModel as error:
+        raise Unsupported(error.message, hint="pad the elements to one shape") from None
 
 
 def _complete(shape: Sequence[Dim] | None) -> Shape | None:
@@ -51,12 +74,12 @@ def _element_shape(b: Builder, shape: Value | None) -> Shape | None:
 
 @tf_op("TensorListReserve")
 def reserve(b: Builder, shape: Value, length: Value, *, element_dtype: DType) -> TensorList:
-    return TensorList(b.dims_of(length, least=0)[0], element_dtype, None, _element_shape(b, shape))
+    return TensorList(b.dims_of(length, least=0)[0], element_dtype, _element_shape(b, shape))
 
 
 @tf_op("EmptyTensorList")
 def empty(b: Builder, shape: Value, limit: Value, *, element_dtype: DType) -> TensorList:
-    return TensorList(0, element_dtype, None, _element_shape(b, shape))
+    return TensorList(0, element_dtype, _element_shape(b, shape))
 
 
 @tf_op("TensorListFromTensor")
@@ -78,16 +101,23 @@ def stack(
     element_dtype: object = None,
     num_elements: int = -1,
 ) -> Value:
-    return items.stacked or items.tensor(b, _element_shape(b, shape))
+    return items.tensor(b, _element_shape(b, shape))
 
 
 @tf_op("TensorListConcatV2", outputs="tensor lengths")
 def concatenate(
-    b: Builder, items: TensorList, shape: Value, leading: Value, *, element_dtype: object = None
+    b: Builder,
+    items: TensorList,
+    shape: Value | None = None,
+    leading: Value | None = None,
+    *,
+    element_dtype: object = None,
 ) -> list[Value]:
+    if items.rows and len(items.rows) == items.length:  # they may differ in length
+        parts = [row for _, row in sorted(items.rows.items())]
+        return [b.concatenate(parts), b.sizes([part.shape[0] for part in parts], I64)]
     count, rows, *rest = (stacked := stack(b, items, shape)).shape
-    lengths = b.broadcast_to(b.sizes(rows, leading.dtype), [count])
-    return [b.reshape(stacked, (count * rows, *rest)), lengths]
+    return [b.reshape(stacked, (count * rows, *rest)), b.broadcast_to(b.sizes(rows, I64), [count])]
 
 
 @tf_op("TensorListGetItem", "TensorListGather")
@@ -99,6 +129,11 @@ def get(
     *,
     element_dtype: object = None,
 ) -> Value:
+    if index.rank == 0 and (position := index.scalar) is not None:
+        if position in items.rows:
+            return items.rows[position]
+        require(position >= 0, f"position {position} is outside the list")
+        return (items.stacked or stack(b, items, shape))[position]
     return b.gather(stack(b, items, shape), index)
 
 
@@ -112,14 +147,28 @@ def set_item(
     element_dtype: object = None,
     resize_if_index_out_of_bounds: bool = False,
 ) -> TensorList:
-    stacked, row = _holding(b, items, item.shape), b.expand_dims(item, 0)
     if resize_if_index_out_of_bounds:
-        missing = maximum(0, b.dims_of(index, least=0)[0] + 1 - items.length)
-        stacked = b.pad(stacked, [(0, missing)] + [(0, 0)] * item.rank)
-    if stacked.shape[0] == 1:
-        return TensorList.of(row)
-    start = b.stack([b.reshape(index, ()), *[0] * item.rank])
-    return TensorList.of(b.dynamic_update_slice(stacked, row, start))
+        items = _resized(b, items, maximum(items.length, b.dims_of(index, least=0)[0] + 1))
+    position = 0 if items.length == 1 and index.scalar is None else index.scalar
+    if position is None or not isinstance(items.length, int):
+        return TensorList.of(with_row(b, _holding(b, items, item.shape), index, item))
+    require(0 <= position < items.length, f"position {position} is outside the list")
+    return replace(items, rows={**items.rows, position: item})
+
+
+@tf_op("TensorListResize")
+def resize(b: Builder, items: TensorList, length: Value) -> TensorList:
+    return _resized(b, items, *b.dims_of(length, least=0))
+
+
+def _resized(b: Builder, items: TensorList, length: Dim) -> TensorList:
+    only_grows = isinstance(length, int) and at_least(length, items.length)
+    if items.element_shape is None or (only_grows and not items.stacked):
+        return replace(items, length=length)
+    stacked = items.tensor(b)
+    return TensorList.of(
+        b.pad(stacked, [(0, length - items.length)] + [(0, 0)] * (stacked.rank - 1))
+    )
 
 
 @tf_op("TensorListPushBack")
@@ -139,10 +188,23 @@ def pop(b: Builder, items: TensorList, shape: Value, *, element_dtype: object = 
 def scatter(
     b: Builder, items: TensorList, rows: Value, indices: Value, *, element_dtype: object = None
 ) -> TensorList:
-    if _is_range(indices) and not items.stacked:
-        missing = maximum(0, items.length - rows.shape[0])
-        return TensorList.of(b.pad(rows, [(0, missing)] + [(0, 0)] * (rows.rank - 1)))
+    if _is_range(indices) and items.element_shape is None:
+        return _resized(b, TensorList.of(rows), maximum(items.length, rows.shape[0]))
+    items = _resized(b, items, maximum(items.length, length_for(b, indices)))
     return TensorList.of(scatter_rows(b, _holding(b, items, rows.shape[1:]), indices, rows))
+
+
+@tf_op("TensorListScatterV2")
+def scatter_into_new(
+    b: Builder,
+    rows: Value,
+    indices: Value,
+    shape: Value,
+    count: Value,
+    *,
+    element_dtype: object = None,
+) -> TensorList:
+    return scatter(b, TensorList(maximum(0, *b.dims_of(count)), rows.dtype), rows, indices)
 
 
 def _is_range(indices: Value) -> bool:
@@ -156,10 +218,7 @@ def _is_range(indices: Value) -> bool:
 
 def _holding(b: Builder, items: TensorList, shape: Shape) -> Value:
     stacked = items.tensor(b, shape)
-    try:
-        ops.common_shape(stacked.shape[1:], shape, "a list's elements")
-    except InvalidModel as error:
-        raise Unsupported(error.message, hint="pad the elements to one shape") from None
+    _expect_shape(shape, stacked.shape[1:])
     return stacked
 
 
@@ -178,7 +237,7 @@ def array(
     identical_element_shapes: bool = False,
     tensor_array_name: str = "",
 ) -> list[Any]:
-    items = TensorList(b.dims_of(size, least=0)[0], dtype, None, _complete(element_shape))
+    items = TensorList(b.dims_of(size, least=0)[0], dtype, _complete(element_shape))
     return [b.constant(dynamic_size), items]
 
 
@@ -199,6 +258,13 @@ def array_read(
     if indices.rank == 1 and _is_range(indices):
         return b.narrow(items.tensor(b), 0, 0, indices.shape[0])
     return get(b, items, indices)
+
+
+@tf_op("TensorArrayConcatV3", outputs="value lengths")
+def array_concatenate(
+    b: Builder, grows: Value, items: TensorList, *, element_shape_except0: object = None
+) -> list[Value]:
+    return concatenate(b, items)
 
 
 @tf_op("TensorArraySizeV3")

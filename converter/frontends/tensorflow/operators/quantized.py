@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from .....schema.errors import Unsupported, require
 from .....schema.tensor_types import F32, I8, I16, Array, Quantization
 from ....ir.builder import Builder
+from ....ir.composites import norms
 from ....ir.graph import Value
 from .table import known, known_int, tf_op
 
@@ -75,6 +76,33 @@ def quantize_and_dequantize(
     shift = 0 if signed_input else middle
     grid = scale, np.full(scale.shape, -shift), first - shift, last - shift
     return _on_grid(b, x, *grid, axis, half_up=round_mode == "HALF_UP")
+
+
+@tf_op("Dequantize")
+def dequantize(
+    b: Builder,
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Value:
+    """TF1's tools store weights like this. The grid need not hold zero, so they become floats."""
+    first, last = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    if axis >= 0:
+        low, high = (norms.along_axis(b, end, x.rank, axis) for end in (low, high))
+    levels = b.cast(x, F32)
+    if mode == "SCALED":
+        return levels * (
+            b.maximum(low / (first + narrow_range), high / last) if first else high / last
+        )
+    require(mode in ("MIN_COMBINED", "MIN_FIRST"), f"mode {mode!r} is not defined")
+    step = (high - low) / (last - first)
+    if mode == "MIN_FIRST":
+        low = b.select(step > 0, b.sign(low) * b.floor(abs(low) / step + 0.5) * step, low)
+    return (levels - first) * step + low
 
 
 def _on_grid(

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from .....schema import ops
 from .....schema.dims import product
-from .....schema.tensor_types import I32, I64, DType
+from .....schema.ops import normalize_axis
+from .....schema.tensor_types import F32, I32, I64, DType
 from ....ir.builder import Builder
 from ....ir.composites.einsum import einsum
 from ....ir.graph import Value
 from ....ir.shaping import normalize_axes
+from .indexing import length_for
 from .table import known_int, known_ints, tf_op
 
 
@@ -98,9 +100,9 @@ def contract(b: Builder, *operands: Value, equation: str) -> Value:
 
 @tf_op("SegmentSum")
 def segment_sum(b: Builder, x: Value, ids: Value) -> Value:
-    if ids.array is not None and ids.array.size:
-        return b.emit(ops.UnsortedSegmentSum(int(ids.array.max()) + 1), x, b.cast(ids, I32))
-    return b.emit(ops.SegmentSum(), x, b.cast(ids, I32))
+    """SEGMENT_SUM refuses ids with gaps."""
+    ids = b.cast(ids, I32)
+    return b.emit(ops.UnsortedSegmentSum(length_for(b, ids)), x, ids)
 
 
 def _unsorted_segments(op: type[ops.UnsortedSegment]) -> Callable[..., Value]:
@@ -116,3 +118,64 @@ tf_op("UnsortedSegmentMin")(_unsorted_segments(ops.UnsortedSegmentMin))
 @tf_op("Unique", outputs="y idx")
 def unique(b: Builder, x: Value, *, out_idx: DType = I32) -> list[Value]:
     return b.emit_all(ops.Unique(out_idx), [x])
+
+
+def _sparse_segments(power: float) -> Callable[..., Value]:
+    """Sums of chosen rows, divided by this power of their number."""
+
+    def importer(
+        b: Builder, x: Value, indices: Value, ids: Value, *, sparse_gradient: bool = False
+    ) -> Value:
+        sums = segment_sum(b, b.gather(x, indices), ids)
+        if not power:
+            return sums
+        ones = b.broadcast_to(b.constant(1, x.dtype), (*ids.shape, *[1] * (x.rank - 1)))
+        counts = b.emit(ops.UnsortedSegmentSum(sums.shape[0]), ones, b.cast(ids, I32))
+        return sums / b.maximum(counts, 1) ** power
+
+    return importer
+
+
+tf_op("SparseSegmentSum")(_sparse_segments(0))
+tf_op("SparseSegmentSqrtN")(_sparse_segments(0.5))
+tf_op("SparseSegmentMean")(_sparse_segments(1))
+
+
+@tf_op("Cumprod")
+def cumulative_product(
+    b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    """Each round multiplies by the products so far, from twice as far back."""
+    along = normalize_axis(known_int(axis), x.rank)
+
+    def shifted(y: Value, by: int) -> Value:
+        pair = (-by, by) if reverse else (by, -by)
+        return b.pad(y, [pair if other == along else (0, 0) for other in range(x.rank)], 1)
+
+    x = shifted(x, 1) if exclusive else x
+    for doubling in range(max(int(x.shape[along]) - 1, 0).bit_length()):
+        x = x * shifted(x, 2**doubling)
+    return x
+
+
+@tf_op("L2Loss")
+def half_sum_of_squares(b: Builder, x: Value) -> Value:
+    return b.sum(b.square(x)) / 2
+
+
+@tf_op("Bucketize")
+def bucket(b: Builder, x: Value, *, boundaries: Sequence[float]) -> Value:
+    ends = b.cast(b.constant(boundaries, F32), x.dtype)
+    return b.sum(b.cast(~(b.expand_dims(x, -1) < ends), I32), -1)
+
+
+def _search_sorted(precedes: Callable[..., Value]) -> Callable[..., Value]:
+    def importer(b: Builder, ascending: Value, x: Value, *, out_type: DType = I32) -> Value:
+        before = precedes(b, b.expand_dims(ascending, 1), b.expand_dims(x, 2))
+        return b.sum(b.cast(before, out_type), 2)
+
+    return importer
+
+
+tf_op("LowerBound")(_search_sorted(Builder.less))
+tf_op("UpperBound")(_search_sorted(Builder.less_equal))

@@ -9,12 +9,11 @@ import numpy as np
 
 from .....schema import dims, ops
 from .....schema.dims import Dim, Shape, product
-from .....schema.errors import require
 from .....schema.ops import Pads, normalize_axis
 from .....schema.tensor_types import I32, DType
 from ....ir.builder import Builder
 from ....ir.graph import Value
-from .table import known, known_int, known_ints, tf_op
+from .table import known, known_int, known_ints, result_count, tf_op
 
 
 def pairs(sizes: Sequence[Dim]) -> Pads:
@@ -156,17 +155,12 @@ def stack(b: Builder, *parts: Value, axis: int = 0) -> Value:
 def unstack(b: Builder, x: Value, *, num: int | None = None, axis: int = 0) -> list[Value]:
     axis = normalize_axis(axis, x.rank)
     count = x.shape[axis] if num is None else dims.same(x.shape[axis], num, "the axis and num")
-    return [b.squeeze(part, axis) for part in b.split(x, _part_count(count), axis)]
+    return [b.squeeze(part, axis) for part in b.split(x, result_count(count), axis)]
 
 
 @tf_op("Split")
 def split(b: Builder, axis: Value, x: Value, *, num_split: int) -> list[Value]:
-    return b.split(x, _part_count(num_split), known_int(axis))
-
-
-def _part_count(count: Dim) -> int:
-    require(int(count) <= 1 << 16, f"{count} results are more than the limit of {1 << 16}")
-    return int(count)
+    return b.split(x, result_count(num_split), known_int(axis))
 
 
 @tf_op("SplitV")
@@ -237,6 +231,16 @@ def batch_to_space(b: Builder, x: Value, block_shape: Value, crops: Value) -> Va
     tiles = b.transpose(tiles, [n, *_interleaved(range(n + 1, 2 * n + 1), range(n)), 2 * n + 1])
     x = b.reshape(tiles, (batch, *(a * c for a, c in zip(counts, block, strict=True)), *rest))
     return b.pad(x, [(0, 0), *((-a, -c) for a, c in margins), *[(0, 0)] * len(rest)])
+
+
+@tf_op("SpaceToBatch")
+def space_to_square_batch(b: Builder, x: Value, paddings: Value, *, block_size: int) -> Value:
+    return space_to_batch(b, x, b.constant([block_size] * 2), paddings)
+
+
+@tf_op("BatchToSpace")
+def square_batch_to_space(b: Builder, x: Value, crops: Value, *, block_size: int) -> Value:
+    return batch_to_space(b, x, b.constant([block_size] * 2), crops)
 
 
 def _has_builtin(x: Value, block: Shape) -> bool:

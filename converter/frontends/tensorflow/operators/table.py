@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
+from .....schema.dims import Dim
 from .....schema.errors import Error, Unsupported
 from ....ir.builder import Builder
 from ....ir.graph import Value
@@ -24,12 +25,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Annotations, types and counts that the inputs already show, and hints on how to run.
 _REDUNDANT = re.compile(
     r"_.*|T\w*|N|SrcT|U|dtype|index_type|Index|shape_type|use_cudnn_on_gpu|validate_indices"
-    r"|grad_[abxy]|parallel_iterations|output_shapes|config|config_proto|executor_type"
+    r"|grad_[abxy]|parallel_iterations|shape_invariant|output_shapes|config|config_proto|executor_type"
 )
+_MAX_RESULTS = 1 << 14
 _TRAINING = re.compile(r"Grad|Backprop|CrossEntropy|Loss")
 _UPDATE = re.compile(r"Assign|Apply|^(Resource)?Scatter(Nd)?(Update|Add|Sub|Mul|Div|Min|Max)$|UpTo")
 _RANDOM = re.compile(r"Random|TruncatedNormal|Multinomial")
-_TEXT = re.compile(r"String|Parse|Decode|HashTable|LookupTable|Regex")
+_TEXT = re.compile(r"String|Parse(Example|Seq|Single|Tensor)|Decode|HashTable|LookupTable|Regex")
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,10 @@ class Operator:
 
     def takes(self, attribute: str) -> bool:
         """Whether the importer is given the attribute. It then fails if it does not know it."""
-        return attribute in self._keywords or not _REDUNDANT.fullmatch(attribute)
+        return attribute in self.keywords or not _REDUNDANT.fullmatch(attribute)
 
     @cached_property
-    def _keywords(self) -> set[str]:
+    def keywords(self) -> set[str]:
         parameters = inspect.signature(self.importer).parameters.values()
         return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
 
@@ -98,6 +100,11 @@ def missing_operator(name: str) -> Error:
             f"{name} works on strings or tables, which TFLite's builtins do not",
             hint="start the model at the numbers that it produces, with --inputs",
         )
+    if name == "XlaCallModule":
+        return Unsupported(
+            "XlaCallModule holds a compiled StableHLO program",
+            hint="convert the JAX function itself, or its StableHLO",
+        )
     if "PyFunc" in name:
         return Unsupported(
             f"{name} calls Python code that is not in the model",
@@ -121,3 +128,9 @@ def known_ints(x: Value, what: str) -> list[int]:
 def known_int(x: Value, what: str = "the axis") -> int:
     (value,) = known_ints(x, what)
     return value
+
+
+def result_count(count: Dim) -> int:
+    if int(count) > _MAX_RESULTS:
+        raise Unsupported(f"its {count} results are more than the limit of {_MAX_RESULTS}")
+    return int(count)
