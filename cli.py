@@ -126,6 +126,7 @@ def commands() -> None:
 @_choice_option(
     "--rnn", "How recurrent layers are written. The fused LSTM keeps state between calls."
 )
+@click.option("--narrow-int64", is_flag=True, help="Make int64 inputs and outputs int32.")
 @_choice_option("--quantize", "Store, or store and compute, in fewer bits.")
 @click.option(
     "--calibration", metavar="PATH", help="Samples: .npy, .npz, or a folder of those or images."
@@ -150,6 +151,56 @@ def convert(source: str, output: str, as_json: bool, **options: Any) -> None:
     from .converter.report.summary import summary_lines
 
     _show(convert(source, output, **options).report, as_json, summary_lines)
+
+
+_KERNELS = ("default", "optimized", "reference", "micro")
+
+
+@commands.command()
+@click.argument("model")
+@click.option(
+    "--source", metavar="SOURCE", help="The model it was made from, or its float .tflite."
+)
+@_input
+@click.option("--per-layer", is_flag=True, help="List each layer's error, worst first.")
+@click.option(
+    "--runtime", type=click.Choice(_KERNELS), default="default", help="The real runtime's kernels."
+)
+@click.option("--min-snr", type=float, metavar="DB", help="Fail if an output is noisier than this.")
+@_source_options
+@_names_option(
+    "--channels-last", "These are N...C here and NC... in the source (flatlite's files say so)."
+)
+@_json
+def validate(model: str, as_json: bool, **options: Any) -> None:
+    """Compare MODEL on the real runtime with flatlite's interpreter, and with its source."""
+    from .converter.validation.text import validation_lines
+    from .converter.validation.validate import validate
+
+    report = validate(model, **options)
+    _show(report, as_json, validation_lines)
+    if not report["passed"]:
+        sys.exit(1)
+
+
+@commands.command()
+@click.argument("model")
+@_input
+@click.option("-o", "--output", metavar="FILE", help="The .npz file to write the outputs to.")
+@click.option("--function", metavar="NAME", help="The signature to run. [default: the first]")
+@click.option(
+    "--runtime",
+    type=click.Choice((*_KERNELS, "flatlite")),
+    default="default",
+    help="The real runtime's kernels, or flatlite's interpreter.",
+)
+@_json
+def run(model: str, as_json: bool, **options: Any) -> None:
+    """Run MODEL, a .tflite file, once."""
+    from .converter.validation.run import run
+    from .converter.validation.text import run_lines
+
+    _show(run(model, **options), as_json, run_lines)
 
 
 def main() -> None:

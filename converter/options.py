@@ -58,6 +58,11 @@ class Options:
     check: bool = True
     input: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_integer(self) -> bool:
+        """Whether the activations are to be quantized too."""
+        return self.quantize in ("int8", "int16x8")
+
     @staticmethod
     def of(keywords: Mapping[str, Any]) -> Options:
         """Options from a caller's keywords, where None means the default."""
@@ -71,6 +76,8 @@ class Options:
                 raise UsageError(f"{name} must be a dict by name, not {value!r}")
             if known[name].default == () and isinstance(value, str | int | float):
                 given[name] = (value,)
+        if given.get("target") == "npu" and "calibration" in given:
+            given.setdefault("quantize", "int8")
         return Options(**given)
 
 

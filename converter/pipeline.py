@@ -11,9 +11,10 @@ from .frontends import Source, open_source
 from .interface import move_channels_last
 from .options import Options
 from .progress import status
+from .quantization.request import check_request
 from .report.summary import describe_model
 from .stages import optimize, write
-from .targets import Target, target_for
+from .targets import CPU, Target, target_for
 
 if TYPE_CHECKING:
     from .validation.check import Check
@@ -24,29 +25,33 @@ def convert(
 ) -> ConvertedModel:
     """Convert a model file, a live model or a built one. `Options` lists the keywords."""
     options = Options.of(keywords)
+    check_request(options)
     target = target_for(options)
     opened = open_source(source, options)
-    with (
-        drafting(opened.path, output) as converted,
-        status("reading") as now,
-        _checking(opened, options, target) as check,
-    ):
+    with drafting(opened.path, output) as converted, status("reading") as now:
         report, path = converted.report, converted.path
-        program = opened.load()
-        if check:
-            check.start(program)
+        with _checking(opened, options, target) as check:
+            program = opened.load()
+            if check:
+                check.start(program)
 
-        now.step = "optimizing"
-        move_channels_last(program, options.channels_last)
-        optimize(program, options, target)
+            now.step = "optimizing"
+            move_channels_last(program, options.channels_last)
+            optimize(program, options, target)
 
-        now.step = "writing"
-        model = write(program, path, target).model
+            now.step = "writing"
+            export = write(program, path, target)
 
-        now.step = "checking"
-        report["check"] = check.finish(path) if check else None
+            now.step = "checking"
+            report["check"] = check.finish(path) if check else None
 
-        report |= describe_model(model)
+        if options.quantize:
+            from .quantization.quantizer import quantize
+
+            now.step = "quantizing"
+            report["quantization"], export = quantize(program, path, options, target)
+
+        report |= describe_model(export.model)
         report |= {"output": output and os.fspath(output), "bytes": path.stat().st_size}
         report["notes"] = program.notes
     return converted
@@ -59,4 +64,5 @@ def _checking(
         return nullcontext()
     from .validation.check import Check
 
-    return Check(source, options, target)
+    # The float form of a model to be quantized may hold operators that the device lacks.
+    return Check(source, options, CPU if options.quantize else target)

@@ -8,25 +8,39 @@ from ..schema.writer import write_model
 from .ir.graph import Program
 from .lowering.export import Export
 from .lowering.legalize import LEGALIZE, verify
+from .lowering.narrowing import NARROW, narrow_interface
 from .lowering.neutral_ops import LOWER
 from .options import Options
 from .passes.driver import rewrite
 from .passes.fuse import FUSE
 from .passes.layout import choose_layouts
+from .passes.quantized_pairs import fuse_quantized_pairs
 from .passes.recognize import RECOGNIZE
 from .passes.sharing import share_equal_constants
 from .passes.simplify import SIMPLIFY
-from .targets import Target
+from .targets import CPU, Target
 
 
 def optimize(program: Program, options: Options, target: Target) -> None:
     rewrite(program, SIMPLIFY, options, target)
     rewrite(program, RECOGNIZE, options, target)
+    fuse_quantized_pairs(program, options, target)
     choose_layouts(program, options, target)
+    fuse_quantized_pairs(program, options, target)  # a transpose may have stood between a pair
     rewrite(program, LOWER, options, target)
+    if options.narrow_int64 or not target.has_int64:
+        _narrow(program, options, target)
     share_equal_constants(program)
     rewrite(program, FUSE, options, target)
-    legalize(program, options, target)
+    legalize(program, options, target.before_quantization() if options.is_integer else target)
+
+
+def _narrow(program: Program, options: Options, target: Target) -> None:
+    if target.has_int64:
+        narrow_interface(program, list(program.signatures.values()))
+    else:
+        narrow_interface(program, program.graphs())
+        rewrite(program, NARROW, options, target)
 
 
 def legalize(program: Program, options: Options, target: Target) -> None:
@@ -36,8 +50,8 @@ def legalize(program: Program, options: Options, target: Target) -> None:
 
 def lower_only(program: Program, options: Options, target: Target) -> None:
     """No more than makes the program runnable: the reference where the source gives none."""
-    rewrite(program, LOWER, options, target)
-    legalize(program, options, target)
+    fuse_quantized_pairs(program, options, CPU)
+    legalize(program, options, CPU)
 
 
 def write(program: Program, path: Path, target: Target) -> Export:

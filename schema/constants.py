@@ -43,7 +43,7 @@ class Constant:
     __slots__ = ("_depth", "_source", "dtype", "shape")
 
     def __init__(self, array: Array) -> None:
-        self._source: Array | Callable[[], Array] = array
+        self._source: Array | Callable[[], Array] = np.asarray(array)  # not a NumPy scalar
         self._depth = 0
         self.shape: tuple[int, ...] = array.shape
         self.dtype: DType = array.dtype

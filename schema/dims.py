@@ -281,6 +281,13 @@ def same(a: Dim, b: Dim, what: str) -> Dim:
     return b if isinstance(b, int) else a
 
 
+def at_most(a: Dim, b: Dim) -> bool:
+    """False if `a <= b` cannot hold. If only run time can tell, it is taken on trust."""
+    if isinstance(a - b, Symbolic) and not at_least(b, a):
+        _record(Requirement(minimum(a, b), a, broadcast=False))
+    return not at_least(a, b + 1)
+
+
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
     result: list[Dim] = [1] * max(map(len, shapes))

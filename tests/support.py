@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
+from flatlite.converter.targets.releases import parse_release
 from flatlite.runtime.real import RealRuntime, RuntimeRefused
 from flatlite.schema.reader import read_model
 
@@ -40,7 +41,7 @@ def run(model, *inputs, signature=None):
         try:
             old.load(model.path)
         except RuntimeRefused:
-            assert not read_model(model.path).metadata["min_runtime_version"].startswith(b"2.14")
+            assert parse_release(model.report["min_runtime_version"]) > (2, 14, 0)
         else:
             assert_close(old.run(inputs, signature=signature), outputs, 1e-4, steps_allowed(model))
     return outputs

@@ -10,16 +10,25 @@ from typing import Any
 from ...schema.errors import UsageError
 from ..ir.graph import Program
 from ..options import Options
-from .file_kinds import frontend_for_path
+from .file_kinds import frontend_for_path, holds_stablehlo
 from .source import Source
 
 # Live models are told by the package that defines their class or a base of it.
-_LIVE_PACKAGES = {"keras": "keras", "tf_keras": "keras", "torch": "pytorch", "jax": "mlir"}
+_LIVE_PACKAGES = {
+    "keras": "keras",
+    "tf_keras": "keras",
+    "torch": "pytorch",
+    "jax": "mlir",
+    "jaxlib": "mlir",
+}
 
 
 def open_source(source: Any, options: Options) -> Source:
-    if isinstance(source, str | os.PathLike):
+    is_mlir_text = isinstance(source, str) and "\n" in source and "func" in source
+    if isinstance(source, str | os.PathLike) and not is_mlir_text:
         source = Path(source)
+    elif isinstance(source, bytearray):
+        source = bytes(source)
     frontend = (
         frontend_for_path(source) if isinstance(source, Path) else _frontend_for_object(source)
     )
@@ -29,8 +38,10 @@ def open_source(source: Any, options: Options) -> Source:
 def _frontend_for_object(source: Any) -> str:
     if isinstance(source, Program):
         return "built"
+    if isinstance(source, str):
+        return "mlir"
     if isinstance(source, bytes):
-        return "tflite" if source[4:8] == b"TFL3" else "onnx"
+        return "tflite" if source[4:8] == b"TFL3" else "mlir" if holds_stablehlo(source) else "onnx"
     if type(source).__name__ == "ModelProto":
         return "onnx"
     packages = {base.__module__.partition(".")[0] for base in type(source).__mro__}

@@ -13,7 +13,7 @@ from typing import Any
 from ...schema.errors import Error, InvalidModel, Unsupported
 
 # What Python raises when a node's attributes or inputs are not of the kind its operator defines.
-_MALFORMED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError
+MALFORMED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError
 
 _signature = cache(inspect.signature)
 
@@ -47,7 +47,7 @@ def call_importer(
         results = importer(b, *inputs, **attributes)
     except Error:
         raise
-    except _MALFORMED as error:
+    except MALFORMED as error:
         detail = f"{type(error).__name__}: {error}"
         raise InvalidModel(
             f"its inputs or attributes do not fit the operator ({detail})"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
+from ...schema.constants import map_file
 from ...schema.errors import InvalidModel, Unsupported, UsageError
 
 _FRONTENDS = {
@@ -16,6 +18,7 @@ _FRONTENDS = {
     ".hdf5": "keras",
     ".mlir": "mlir",
     ".mlirbc": "mlir",
+    ".stablehlo": "mlir",
 }
 _PYTORCH_HINT = """load it yourself, and convert the live object:
     model = torch.load(PATH, weights_only=False)  # or build it and call load_state_dict
@@ -46,12 +49,19 @@ def frontend_for_path(path: Path) -> str:
         )
     if suffix == ".safetensors":
         raise Unsupported(f"{path} holds weights alone, with no graph", hint=_PYTORCH_HINT)
+    if suffix not in _FRONTENDS and holds_stablehlo(map_file(path)):
+        return "mlir"
     if suffix not in _FRONTENDS:
         raise UsageError(
             f"cannot tell the format of {path} from its name",
             hint=f"use one of {' '.join(_FRONTENDS)}, or a SavedModel folder",
         )
     return _FRONTENDS[suffix]
+
+
+def holds_stablehlo(data: bytes | bytearray | memoryview) -> bool:
+    """MLIR bytecode, bare or as `jax.export` wraps it, which has no name or magic of its own."""
+    return bool(re.search(rb"^ML\xefR|ML\xefR.StableHLO_v", data, re.DOTALL))
 
 
 def check_model_file(path: Path) -> bytes:

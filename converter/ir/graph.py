@@ -278,6 +278,10 @@ class Program:
     metadata: dict[str, bytes] = field(default_factory=dict)
     attachments: dict[str, bytes] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the summary must tell the user
+    aliases: dict[str, str] = field(default_factory=dict)  # more keys for those signatures
+    # By signature and input or output name, where the tensor list calls it otherwise.
+    tensor_names: dict[tuple[str, str], str] = field(default_factory=dict)
+    preferred_sizes: dict[Symbolic, int] = field(default_factory=dict)  # before any resize
 
     @property
     def main(self) -> Graph:

@@ -41,12 +41,20 @@ class DefineSymbol(ops.Op):
         return ()
 
 
-class Erf(ops.Op):
+class FloatFunction(ops.Op):
     elementwise = True
 
     def infer(self, x: TensorType) -> TensorType:
         ops.expect_dtype(x, [F32])
         return x
+
+
+class Erf(FloatFunction):
+    pass
+
+
+class Erfc(FloatFunction):
+    """1 - erf, without the cancellation."""
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from ...schema.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor
 from ...schema.tensor_types import Array, TensorType
 from ..ir.graph import Graph, Node, Program, Value
 from ..ir.neutral import DefineSymbol, Sizes
+from ..targets.releases import first_release, release_text
 from .run_time_sizes import RunTimeSizes
 from .valid_sizes import SizeChoice, SizeRules
 
-OLDEST_RUNTIME = "2.14"
 Order: TypeAlias = Callable[[Graph], Sequence[Node]]
 
 
@@ -25,20 +25,24 @@ class Export:
 
     def __init__(self, program: Program, order: Order = Graph.nodes) -> None:
         self.tensors: dict[Value, int] = {}
-        self.releases = {OLDEST_RUNTIME}
+        self.release = first_release("RESHAPE", 1)  # the oldest that loads every operator
+        self.entries = set(program.signatures.values())
         self.indices = {graph: index for index, graph in enumerate(program.graphs())}
         sizes: dict[Graph, SizeChoice] = {}
         for graph in program.signatures.values():
-            sizes |= dict.fromkeys(graph.with_subgraphs(), SizeRules(graph).smallest())
+            rules = SizeRules(graph)
+            wishes = {s: n for s, n in program.preferred_sizes.items() if s in rules.symbols}
+            sizes |= dict.fromkeys(graph.with_subgraphs(), rules.near(wishes))
         subgraphs = [_GraphExport(self, g, sizes[g]).subgraph(order(g)) for g in self.indices]
-        signatures = [
-            _signature(key, graph, self.indices[graph], subgraphs[self.indices[graph]])
-            for key, graph in program.signatures.items()
-        ]
-        newest = max(self.releases, key=lambda release: tuple(map(int, release.split("."))))
-        metadata = program.metadata | {
-            "min_runtime_version": f"{newest}.0".encode().ljust(16, b"\0")
-        }
+        signatures = []
+        for key, own_key in ({key: key for key in program.signatures} | program.aliases).items():
+            graph = program.signatures[own_key]
+            subgraph = subgraphs[self.indices[graph]]
+            signatures.append(signature := _signature(key, graph, self.indices[graph], subgraph))
+            for name, index in (*signature.inputs.items(), *signature.outputs.items()):
+                subgraph.tensors[index].name = program.tensor_names.get((own_key, name), name)
+        needed = release_text(self.release).encode().ljust(16, b"\0")
+        metadata = program.metadata | {"min_runtime_version": needed}
         self.model = Model(subgraphs, signatures, metadata, program.attachments, "flatlite")
 
 
@@ -59,9 +63,8 @@ class _GraphExport:
         self.concrete: dict[Dim, int] = {}
         self.run_time = RunTimeSizes(graph, self)
         # A value that is several outputs, or an input too, has its first name here.
-        self.interface = {
-            x: name for name, x in reversed([*graph.inputs.items(), *graph.outputs.items()])
-        }
+        outputs = [item for item in graph.outputs.items() if not self.needs_copy(item[1])]
+        self.interface = {x: name for name, x in reversed([*graph.inputs.items(), *outputs])}
 
     def subgraph(self, nodes: Sequence[Node]) -> Subgraph:
         self.result.inputs = [self.tensor_of(value) for value in self.graph.inputs.values()]
@@ -88,23 +91,44 @@ class _GraphExport:
             return index
         # Each output is a tensor of its own, with its name, that an operator writes.
         copy = self.tensor(name, value.type)
-        self.operator(ops.Reshape(value.shape), [index], [copy])
+        self.operator(
+            ops.Cast(value.dtype) if self.needs_copy(value) else ops.Reshape(value.shape),
+            [index],
+            [copy],
+        )
         return copy
+
+    def needs_copy(self, output: Value) -> bool:
+        """The runtimes' Python API cannot read an empty tensor that a kernel sized while it ran."""
+        if (
+            self.graph not in self.export.entries
+            or output.quantization
+            or output.dtype.kind not in "fiub"
+        ):
+            return False
+        plain = isinstance(
+            output.op,
+            ops.Gather | ops.Concatenation | ops.Transpose | ops.Unary | ops.Binary | ops.Cast,
+        )
+        return not plain and any(
+            size in self.graph.definitions for size in symbols_in(output.shape)
+        )
 
     def operator(self, op: ops.Builtin, inputs: Sequence[int], outputs: list[int]) -> None:
         input_types = [None if index == ABSENT else self.types[index] for index in inputs]
         slots = {slot: self.run_time.tensor(*p) for slot, p in op.parameters(input_types).items()}
         slots.update(zip(op.input_slots(len(inputs) + len(slots)), inputs, strict=True))
         version = op.version(input_types, [self.types[index] for index in outputs])
-        self.export.releases.update(r for needs, r in op.releases.items() if needs <= version)
+        self.export.release = max(self.export.release, first_release(op.code, version))
         options: dict[str, Any] = {
             name: self.export.indices[value] if isinstance(value, Graph) else value
             for name, value in op.options(input_types).items()
         }
         operands = [slots[slot] for slot in range(len(slots))]
-        self.result.operators.append(
-            Operator(op.code, operands, outputs, op.table, options, version)
-        )
+        operator = Operator(op.code, operands, outputs, op.table, options, version)
+        for type_ in getattr(op, "intermediates", ()):  # an integer LSTM keeps scales there
+            operator.intermediates.append(self.tensor(self.unique("intermediate"), type_))
+        self.result.operators.append(operator)
 
     def tensor_of(self, value: Value) -> int:
         if value not in self.export.tensors:

@@ -7,16 +7,22 @@ from dataclasses import replace
 from ...schema import ops
 from ...schema.dims import at_least
 from ...schema.errors import Unsupported
-from ..ir.composites.convolution import pad_spatial
+from ...schema.tensor_types import I16
+from ..ir.composites.convolution import convolution, pad_spatial
 from ..ir.graph import Node, Program, Value
-from ..passes.driver import Rewriter, Rules
+from ..passes.driver import Replacement, Rewriter, Rules
 from ..problems import Problems
 from ..targets import Target
+from ..targets.usage import Usage
+from .alternatives import ALTERNATIVES, through_float
+from .branches import LIMIT_BRANCHES
 from .dtypes import LIMIT_DTYPES, lacks_kernel
+from .empty import DROP_EMPTY
+from .neutral_ops import LOWER
 from .ranks import LIMIT_RANKS
 
 # These rules come last, with no others beside them: theirs would undo these.
-LEGALIZE = Rules(LIMIT_DTYPES, LIMIT_RANKS)
+LEGALIZE = Rules(LOWER, DROP_EMPTY, LIMIT_DTYPES, LIMIT_RANKS, LIMIT_BRANCHES, ALTERNATIVES)
 
 
 @LEGALIZE.on(ops.Reshape)
@@ -58,15 +64,59 @@ def pad_sparse_windows_explicitly(b: Rewriter, node: Node) -> Value | None:
     return b.emit_like(node, replace(op, padding="VALID"), padded, *weights)
 
 
+@LEGALIZE.on(ops.Conv3D)
+def convolve_in_two_dimensions(b: Rewriter, node: Node) -> Value:
+    """CONV_3D is wrong on 2.14 for some strides and dilations, and no delegate has it."""
+    op, (x, weights, *bias) = node.op, node.inputs
+    assert isinstance(op, ops.Conv3D)
+    settings = {"stride": op.stride, "dilation": op.dilation, "pads": op.pads(node.input_types)}
+    y = convolution(b, x, b.move_axis(weights, -1, 0), *bias, **settings)
+    low, high = ops.ACTIVATIONS[op.activation]
+    return y if op.activation == "NONE" else b.clip(y, low, high)
+
+
+@LEGALIZE.on(ops.BatchMatMul)
+def transpose_left_operand(b: Rewriter, node: Node) -> Value | None:
+    """Runtimes silently miscompute `adj_x` where the batch axes broadcast."""
+    op, (x, y) = node.op, node.inputs
+    assert isinstance(op, ops.BatchMatMul)
+    if not op.adj_x or x.shape[:-2] == y.shape[:-2]:
+        return None
+    return b.emit_like(node, replace(op, adj_x=False), b.move_axis(x, -1, -2), y)
+
+
+@LEGALIZE.on(ops.Sum)
+def sum_int16_in_float(b: Rewriter, node: Node) -> Replacement:
+    """Release 2.14 loads SUM on int16, and gives other numbers."""
+    wrong = node.is_quantized and node.output.dtype == I16 and b.target.falls_back
+    return through_float(b, node) if wrong else None
+
+
 def verify(program: Program, target: Target) -> None:
-    """Refuse every node that the target's kernels would not run."""
+    """Refuse every node that the target would not run."""
     problems = Problems()
     for graph in program.graphs():
         for node in graph.nodes():
-            if lacks_kernel(node):
-                error = Unsupported(
-                    f"TFLite's {node.op.name} does not take {node.inputs[0].dtype.name}",
-                    hint="cast the operand to float32 or int32 in the source model",
-                )
+            if error := _refusal(node, target):
                 problems.add(node.origin, error, node.inputs)
     problems.raise_if_any()
+
+
+def _refusal(node: Node, target: Target) -> Unsupported | None:
+    if lacks_kernel(node):
+        return Unsupported(
+            f"TFLite's {node.op.name} does not take {node.inputs[0].dtype.name}",
+            hint="cast the operand to float32 or int32 in the source model",
+        )
+    if not target.falls_back and not all(x.type.is_static for x in (*node.operands, *node.outputs)):
+        return Unsupported(
+            f"{target.device} needs every size to be known when converting",
+            hint="pin the inputs' sizes with --dim NAME=SIZE or --shape INPUT=SIZES",
+        )
+    if not isinstance(node.op, ops.Builtin) or not (reason := target.refusal(Usage.of(node))):
+        return None
+    if target.name == "npu" and node.operands[0].dtype.kind == "f" and "float32" in reason:
+        return Unsupported(reason, hint="add --quantize int8 --calibration SAMPLES")
+    return Unsupported(
+        reason, hint="cut it off with --inputs or --outputs, or choose another target or runtime"
+    )

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
+from ..ir.composites import special
 from ..ir.graph import Node, Value
-from ..ir.neutral import Erf, Normalize
+from ..ir.neutral import Erf, Erfc, Normalize
 from ..passes.driver import Rewriter, Rules
 
 LOWER = Rules()
@@ -21,10 +20,12 @@ _ERF_IS_ONE_FROM = 4.0
 @LOWER.on(Erf)
 def erf(b: Rewriter, node: Node) -> Value:
     x = b.clip(node.inputs[0], -_ERF_IS_ONE_FROM, _ERF_IS_ONE_FROM)
-    square, (*lower, highest) = b.square(x), _ERF_COEFFICIENTS
-    return b.tanh(
-        x * reduce(lambda total, term: total * square + term, lower[::-1], b.value(highest))
-    )
+    return b.tanh(x * special.polynomial(b, b.square(x), _ERF_COEFFICIENTS))
+
+
+@LOWER.on(Erfc)
+def erfc(b: Rewriter, node: Node) -> Value:
+    return special.erfc(b, node.inputs[0])
 
 
 @LOWER.on(Normalize)

@@ -9,7 +9,7 @@ from itertools import groupby
 from ...schema import ops
 from ...schema.dims import Shape, product
 from ..ir.graph import Node, Value
-from ..passes.driver import Rewriter, Rules
+from ..passes.driver import Replacement, Rewriter, Rules
 from ..passes.moves import Move
 
 LIMIT_RANKS = Rules()
@@ -84,7 +84,7 @@ def split_transpose(b: Rewriter, node: Node) -> Value | None:
     if move is None or len(move.order) == x.rank <= limit:
         return None
     if len(move.order) <= limit:
-        return move.build(b, x)
+        return move.build(b, x, min(limit, 4))
     # Bring the factors to their places one at a time: each step has rank 4.
     present = list(range(len(move.order)))
     for place, factor in enumerate(move.order):
@@ -96,7 +96,7 @@ def split_transpose(b: Rewriter, node: Node) -> Value | None:
     return b.reshape(x, shape)
 
 
-@LIMIT_RANKS.on(ops.Slice, ops.StridedSlice, ops.Padding, ops.ReverseV2, ops.BroadcastTo)
+@LIMIT_RANKS.on(ops.Slice, ops.StridedSlice, ops.Padding, ops.ReverseV2, ops.BroadcastTo, ops.Tile)
 def move_axis_by_axis(b: Rewriter, node: Node) -> Value | None:
     """These ops treat each axis by itself, and one axis can be done at rank 3."""
     if not _limit_passed(b, node):
@@ -104,9 +104,9 @@ def move_axis_by_axis(b: Rewriter, node: Node) -> Value | None:
     x, *others = node.inputs
     x = b.with_rank(x, node.output.rank)
     for axis, size in enumerate(node.output.shape):
-        view = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
-        if op := _on_middle_axis(node.op, axis, view):
-            moved = b.emit(op, b.reshape(x, view), *others)
+        view = _around(b, x, axis)
+        if op := _on_middle_axis(node.op, axis, view.shape):
+            moved = b.emit(op, view, *others)
             x = b.reshape(moved, x.type.with_dim(axis, size).shape)
     return x
 
@@ -127,4 +127,53 @@ def _on_middle_axis(op: ops.Op, axis: int, view: Shape) -> ops.Op | None:
             return ops.ReverseV2((1,))
         case ops.BroadcastTo() if op.shape[axis] != length:
             return ops.BroadcastTo((outer, op.shape[axis], inner))
+        case ops.Tile() if op.multiples[axis] != 1:
+            return ops.Tile((1, op.multiples[axis], 1))
     return None
+
+
+@LIMIT_RANKS.on(ops.Unary, ops.Conversion, ops.AlongLastAxis, ops.FullyConnected)
+def merge_leading_axes(b: Rewriter, node: Node) -> Replacement:
+    """These ops tell apart the last axis at most."""
+    x, *others = node.inputs
+    if not _limit_passed(b, node) or x.type.is_per_axis:
+        return None
+    rows = b.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
+    results = b.emit_all(node.op, [rows, *others], [y.quantization for y in node.outputs])
+    return [b.reshape(new, old.shape) for new, old in zip(results, node.outputs, strict=True)]
+
+
+def _around(b: Rewriter, x: Value, axis: int) -> Value:
+    """The tensor at rank 3, with that axis in the middle."""
+    return b.reshape(x, (product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])))
+
+
+@LIMIT_RANKS.on(ops.Concatenation, ops.Cumsum, ops.ArgExtremum, ops.Gather)
+def merge_around_axis(b: Rewriter, node: Node) -> Value | None:
+    op = node.op
+    assert isinstance(op, ops.Concatenation | ops.Cumsum | ops.ArgExtremum | ops.Gather)
+    if not _limit_passed(b, node) or (isinstance(op, ops.Gather) and op.batch_dims):
+        return None
+    if isinstance(op, ops.Gather):
+        operands = [_around(b, node.inputs[0], op.axis), b.reshape(node.inputs[1], (-1,))]
+    else:
+        operands = [_around(b, x, op.axis) for x in node.inputs]
+    return b.reshape(b.emit_like(node, replace(op, axis=1), *operands), node.output.shape)
+
+
+@LIMIT_RANKS.on(ops.Reduce)
+def reduce_run_by_run(b: Rewriter, node: Node) -> Value | None:
+    """Neighbouring axes are reduced as one, and runs of them one after another if need be."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, ops.Reduce)
+    if not (limit := _limit_passed(b, node)):
+        return None
+    runs = _runs([axis in op.axes for axis in range(x.rank)])
+    x = b.reshape(x, _merged(x.shape, runs))
+    axes = tuple(at for at, run in enumerate(runs) if run[0] in op.axes)
+    if len(runs) <= limit:
+        return b.reshape(b.emit_like(node, type(op)(axes, True), x), node.output.shape)
+    for axis in axes:
+        reduced = b.emit_like(node, type(op)((1,), True), _around(b, x, axis))
+        x = b.reshape(reduced, x.type.with_dim(axis, 1).shape)
+    return b.reshape(x, node.output.shape)

@@ -67,6 +67,8 @@ class SizeRules:
     def near(self, wishes: Mapping[Symbolic, int]) -> SizeChoice:
         """Valid sizes that are each the wished size, or the next valid one, where that can be."""
         sizes, ties = self.smallest(), self._ties(strict=True)
+        if wishes and (found := self._completed({**sizes, **wishes}, ties, strict=True)):
+            return found
         for symbol, wish in wishes.items():
             first = wish if wish >= sizes[symbol] else sizes[symbol] + wish
             tries = ({**sizes, symbol: size} for size in range(first, first + _NEIGHBOURS_TRIED))

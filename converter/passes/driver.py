@@ -19,6 +19,8 @@ Replacement: TypeAlias = Value | Sequence[Value] | None
 Rule: TypeAlias = Callable[["Rewriter", Node], Replacement]
 R = TypeVar("R", bound=Rule)
 
+_REWRITES_PER_NODE = 200  # far above what any graph needs; it turns a fault from a hang to an error
+
 
 class Rules:
     """A set of rules, tried in the order they were declared, before those of the `included`."""
@@ -93,7 +95,8 @@ def rewrite(program: Program, rules: Rules, options: Options, target: Target) ->
 
 
 def rewrite_graph(b: Rewriter, rules: Rules, problems: Problems) -> None:
-    worklist = _Worklist(b.graph.drop_unused())
+    worklist = _Worklist(nodes := b.graph.drop_unused())
+    allowance = _REWRITES_PER_NODE * (len(nodes) + 100)
     by_type: dict[type[ops.Op], list[Rule]] = {}
     seen: dict[object, Node] = {}
     for node in worklist:
@@ -108,6 +111,8 @@ def rewrite_graph(b: Rewriter, rules: Rules, problems: Problems) -> None:
             problems.add(node.origin, error, node.inputs)
             results = None
         if results is not None:
+            allowance -= 1
+            assert allowance, f"rules undo each other at {node}"
             users = [user for value in node.outputs for user in value.users]
             freed = b.replace_node(node, results) + b.graph.prune(b.created)
             # A value with one user left may now merge with it.

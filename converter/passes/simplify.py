@@ -9,11 +9,12 @@ import numpy as np
 from ...schema import ops
 from ...schema.tensor_types import F32
 from ..ir.graph import Node, Value
+from .canonical import CANONICAL
 from .cleanup import CLEANUP
 from .driver import Rewriter, Rules
 from .matching import either_order, is_number, is_plain, made_only_for
 
-SIMPLIFY = Rules(CLEANUP)
+SIMPLIFY = Rules(CANONICAL, CLEANUP)
 
 
 @SIMPLIFY.on(ops.Reduce)

@@ -63,6 +63,7 @@ def fold_into_layer_before(b: Rewriter, node: Node) -> Value | None:
         ):
             continue
         (x, weights), op = layer.inputs[:2], replace(op, activation=node.op.activation)
+        b.origin = layer.origin
         if isinstance(node.op, ops.Add):
             if (shift := per_channel(constant, y)) is not None and all(
                 c.is_stored for c in layer.operands[2:]
@@ -74,37 +75,56 @@ def fold_into_layer_before(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
-def _mixes_channels_only(node: Node) -> bool:
-    """Every result is a sum over all the channels of whole input cells, never of padding."""
-    op, (x, weights) = node.op, node.inputs[:2]
-    if not isinstance(op, ops.FullyConnected | ops.Conv2D) or weights.shape[-1] != x.shape[-1]:
-        return False
-    return not isinstance(op, ops.Conv2D) or op.pads(node.input_types) == ((0, 0), (0, 0))
+def _sums_channels_of(node: Node, y: Value) -> bool:
+    """A layer whose weights' last axis runs over the channels of `y`, which they can absorb."""
+    kinds = ops.FullyConnected | ops.Conv2D | ops.DepthwiseConv2D
+    return (
+        isinstance(node.op, kinds)
+        and has_own_weights(node)
+        and node.inputs[0] is y
+        and node.inputs[1].shape[-1] == y.shape[-1]
+    )
 
 
-@INTO_WEIGHTS.on(ops.FullyConnected, ops.Conv2D)
+def _sees_padding(node: Node) -> bool:
+    return isinstance(node.op, ops.Windowed) and set(node.op.pads(node.input_types)) != {(0, 0)}
+
+
+@INTO_WEIGHTS.on(ops.FullyConnected, ops.Conv2D, ops.DepthwiseConv2D)
 def fold_into_layer_after(b: Rewriter, node: Node) -> Value | None:
     """A constant scale or shift of the input, used only by such layers, goes into each of them."""
-    y, weights = node.inputs[:2]
+    padded, weights = node.inputs[:2]
+    pad = made_by(padded, ops.Pad)
+    y = pad.inputs[0] if pad and len(pad.inputs[0].users) == 1 else padded
     before = made_by(y, ops.Add, ops.Mul, ops.Div)
-    if not before or not all(
-        has_own_weights(user) and user.inputs[0] is y and _mixes_channels_only(user)
-        for user in y.users
-    ):
+    if not before or y.shape[-1] != padded.shape[-1]:
+        return None
+    if not all(_sums_channels_of(user, padded) for user in padded.users):
         return None
     for x, constant in either_order(before):
         if x.shape != y.shape or (vector := per_channel(constant, x)) is None:
             continue
         if (factors := _factors(before, constant, x)) is not None:
+            x = b.emit(pad.op, x) if pad and y is not padded else x
             return b.emit(
                 node.op, x, _scaled(b, weights, factors, weights.rank - 1), *node.inputs[2:]
             )
-        # A large shift cancels against the input; after the layer it would cancel in float32.
-        if isinstance(before.op, ops.Add) and (np.abs(vector) <= 16).all():
+        # Padding would not be shifted. A large shift would cancel in float32 after the layer.
+        exact = (
+            y is padded and not any(map(_sees_padding, y.users)) and (np.abs(vector) <= 16).all()
+        )
+        if isinstance(before.op, ops.Add) and exact:
             shift = np.broadcast_to(vector, weights.shape[-1:])
-            response = (weights.array @ shift).reshape(weights.shape[0], -1).sum(axis=1)
-            return b.emit(node.op, x, weights, b.constant(_bias(node) + response))
+            return b.emit(node.op, x, weights, b.constant(_bias(node) + _response(node, shift)))
     return None
+
+
+def _response(node: Node, levels: Array) -> Array:
+    """What a layer adds to its bias for an input that is constant in each channel."""
+    weights = node.inputs[1].array
+    if isinstance(node.op, ops.DepthwiseConv2D):
+        return weights.sum(axis=(0, 1, 2)) * levels
+    return (weights @ levels).reshape(len(weights), -1).sum(axis=1)
 
 
 def _last_axis_order(move: Move, length: int) -> Array | None:

@@ -60,9 +60,13 @@ def tensor_text(entry: Mapping[str, Any]) -> str:
 
 
 def interface_lines(report: Mapping[str, Any]) -> list[str]:
-    lines, several = [], len(report["signatures"]) > 1
+    keys_by_interface: dict[str, list[str]] = {}
     for key, signature in report["signatures"].items():
-        lines += [f"  signature {printable(key)}"] * several
+        keys_by_interface.setdefault(repr(signature), []).append(key)
+    lines, several = [], len(report["signatures"]) > 1
+    for keys in keys_by_interface.values():
+        signature = report["signatures"][keys[0]]
+        lines += [f"  signature {', '.join(map(printable, keys))}"] * several
         sides = ((side[:-1], entry) for side, entries in signature.items() for entry in entries)
         rows = ((side, entry["name"], tensor_text(entry)) for side, entry in sides)
         lines += table(rows, indent=4 if several else 2)
@@ -81,4 +85,8 @@ def size_text(report: Mapping[str, Any]) -> str:
 def summary_lines(report: Mapping[str, Any]) -> list[str]:
     lines = [f"wrote {printable(report['output'])}: {size_text(report)}", *interface_lines(report)]
     lines += check_lines(report["check"])
+    if "quantization" in report:
+        from ..quantization.summary import summary_lines as quantization_lines
+
+        lines += quantization_lines(report["quantization"])
     return lines + [f"note: {printable(note)}" for note in report["notes"]]

@@ -76,7 +76,8 @@ class Builtin(Op):
     # Unquantized types of the first input that every supported runtime takes; None for all.
     dtypes: ClassVar[tuple[DType, ...] | None] = None
     versions: ClassVar[Mapping[DType, int]] = {}  # by the first input's type; otherwise 1
-    releases: ClassVar[Mapping[int, str]] = {}  # versions that came after release 2.14
+
+    releases: ClassVar[Mapping[int, str]] = {}
 
     def __init_subclass__(cls) -> None:
         if "code" in vars(cls):

@@ -36,7 +36,6 @@ class Add(Additive):
     table = "AddOptions"
     commutative = True
     versions = {I8: 2, I16: 3, I64: 4, F16: 6}
-    releases = {6: "2.23"}
 
     def version(self, inputs: Types, outputs: Types) -> int:
         plain_int16 = inputs[0].dtype == I16 and not inputs[0].quantization
@@ -58,7 +57,6 @@ class Mul(Binary, Activated):
     commutative = True
     scaling = Scaling.FREE
     versions = {I8: 2, I16: 4, I64: 5, C64: 6, U32: 7, F16: 8}
-    releases = {8: "2.23"}
 
     def version(self, inputs: Types, outputs: Types) -> int:
         by_type = super().version(inputs, outputs)
@@ -161,7 +159,6 @@ class Equal(Comparison):
     commutative = True
     dtypes = (F32, I32, I64, BOOL)
     versions = {I8: 2, I16: 5}
-    releases = {5: "2.21"}
 
 
 class NotEqual(Comparison):
@@ -169,7 +166,6 @@ class NotEqual(Comparison):
     commutative = True
     dtypes = (F32, I32, I64, BOOL)
     versions = {I8: 2, I16: 4}
-    releases = {4: "2.21"}
 
 
 class Less(Comparison):

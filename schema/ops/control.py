@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import require
 from ..tensor_types import BOOL, TensorType
 from .base import Builtin, Types, expect_dtype
-from .fields import decode_fields, option
+from .fields import decode_fields, option, subgraph_fields
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class ControlFlow(Builtin):
     result_types: tuple[TensorType, ...]
+
+    @property
+    def has_effects(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        subgraphs = (getattr(self, name) for name in subgraph_fields(type(self)))
+        return any(getattr(subgraph, "effects", None) for subgraph in subgraphs)
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.result_types

@@ -12,6 +12,7 @@ from ..dims import (
     Dim,
     Shape,
     at_least,
+    at_most,
     broadcast,
     ceil_divide,
     is_static,
@@ -101,7 +102,6 @@ class Transpose(Movement):
     code = "TRANSPOSE"
     versions = {I8: 2, BOOL: 3, I16: 5, F16: 9}
     rank_versions = {5: 4, 6: 6, 7: 8}
-    releases = {7: "2.22", 8: "2.22", 9: "2.23"}
 
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.perm) != list(range(x.rank)):
@@ -124,7 +124,6 @@ class Concatenation(Movement, Activated):
     code = "CONCATENATION"
     table = "ConcatenationOptions"
     versions = {I8: 2, I16: 3, U32: 4, F16: 6}
-    releases = {6: "2.23"}
 
     def infer(self, *parts: TensorType) -> TensorType:
         require(parts, "there is nothing to concatenate")
@@ -148,13 +147,12 @@ class Slice(Movement):
     code = "SLICE"
     versions = {I8: 2, I16: 4, U32: 6, F16: 8}
     rank_versions = {5: 5}
-    releases = {8: "2.23"}
 
     def infer(self, x: TensorType) -> TensorType:
         expect_per_axis(self.begin, x, "begin")
         expect_per_axis(self.size, x, "size")
         for begin, size, length in zip(self.begin, self.size, x.shape, strict=True):
-            if at_least(-1, begin) or at_least(-1, size) or at_least(begin + size, length + 1):
+            if not at_most(0, begin) or at_least(-1, size) or not at_most(begin + size, length):
                 raise InvalidModel(f"{size} elements from {begin} leave an axis of {length}")
         return x.with_shape(self.size)
 
@@ -276,7 +274,6 @@ class Padding(Movement):
 
     versions = {I8: 2, I16: 3, BOOL: 5}
     rank_versions = {5: 4}
-    releases = {5: "2.20"}
 
     def infer(self, x: TensorType, value: TensorType | None = None) -> TensorType:
         expect_per_axis(self.pads, x, "the paddings")
@@ -313,7 +310,7 @@ class MirrorPad(Padding):
     def infer(self, x: TensorType, value: TensorType | None = None) -> TensorType:
         for length, pair in zip(x.shape, self.pads, strict=False):
             most = length - (self.mode == "REFLECT")
-            if any(n != 0 and at_least(n, most + 1) for n in pair):
+            if any(n != 0 and not at_most(n, most) for n in pair):
                 raise InvalidModel(f"an axis of {length} cannot mirror {list(pair)} elements")
         return super().infer(x)
 

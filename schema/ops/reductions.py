@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from ..dims import Dim, at_least
+from ..dims import Dim, at_most
 from ..errors import require
 from ..tensor_types import BOOL, F16, F32, I8, I16, I32, I64, U8, DType, Perm, TensorType
 from .base import Builtin, Scaling, Types, normalize_axis
@@ -151,7 +151,6 @@ class Softmax(AlongLastAxis):
     table = "SoftmaxOptions"
     fixed_output = {I8: (1 / 256, -128), U8: (1 / 256, 0), I16: (1 / 32768, 0)}
     versions = {I8: 2, I16: 3, F16: 4}
-    releases = {4: "2.23"}
 
 
 class LogSoftmax(AlongLastAxis):
@@ -195,6 +194,6 @@ class TopKV2(AlongLastAxis):
     versions = {I8: 2, I16: 3}
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
-        require(x.rank > 0 and not at_least(self.k, x.shape[-1] + 1), "k exceeds the last axis")
+        require(x.rank > 0 and at_most(self.k, x.shape[-1]), "k exceeds the last axis")
         values = x.with_dim(x.rank - 1, self.k)
         return values, TensorType(I32, values.shape)

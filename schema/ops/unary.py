@@ -89,7 +89,6 @@ class Gelu(Unary):
     table = "GeluOptions"
     scaling = Scaling.FREE
     versions = {I8: 2, U8: 2, F16: 3}
-    releases = {3: "2.23"}
 
 
 class Abs(Unary):
@@ -122,14 +121,12 @@ class Sqrt(Unary):
     code = "SQRT"
     scaling = Scaling.FREE
     versions = {I8: 2, I16: 2}
-    releases = {2: "2.21"}
 
 
 class Rsqrt(Unary):
     code = "RSQRT"
     scaling = Scaling.FREE
     versions = {I8: 2, I16: 3}
-    releases = {3: "2.15"}
 
 
 class Exp(Unary):
@@ -142,19 +139,16 @@ class Log(Unary):
     code = "LOG"
     scaling = Scaling.FREE
     versions = {I8: 2, I16: 2}
-    releases = {2: "2.15"}
 
 
 class Sin(Unary):
     code = "SIN"
     versions = {F16: 2}
-    releases = {2: "2.23"}
 
 
 class Cos(Unary):
     code = "COS"
     versions = {F16: 2}
-    releases = {2: "2.23"}
 
 
 class Floor(Unary):
@@ -201,7 +195,6 @@ class Cast(Conversion):
 
     code = "CAST"
     versions = {U32: 2, I8: 3, U16: 4, F16: 5, F64: 5}
-    releases = {6: "2.15"}
 
     def version(self, inputs: Types, outputs: Types) -> int:
         sides = (self.versions.get(side[0].dtype, 1) for side in (inputs, outputs))
@@ -213,7 +206,6 @@ class Quantize(Conversion):
 
     code = "QUANTIZE"
     scaling = Scaling.FREE
-    releases = {4: "2.21"}
 
     def version(self, inputs: Types, outputs: Types) -> int:
         (y,) = outputs
@@ -224,7 +216,6 @@ class Dequantize(Conversion):
     code = "DEQUANTIZE"
     scaling = Scaling.FREE
     versions = {I8: 2, I16: 3, F16: 3}
-    releases = {6: "2.18"}
 
     def version(self, inputs: Types, outputs: Types) -> int:
         (x,) = inputs

@@ -78,7 +78,6 @@ class Conv2D(Convolution):
     code = "CONV_2D"
     table = "Conv2DOptions"
     versions = {I8: 3, I16: 4}
-    releases = {8: "2.15"}
 
     def groups(self, x: TensorType, weights: TensorType) -> Dim:
         if not isinstance(x.shape[3], int):
@@ -159,7 +158,6 @@ class TransposeConv(Weighted):
 
     code = "TRANSPOSE_CONV"
     table = "TransposeConvOptions"
-    releases = {5: "2.15"}
 
     @classmethod
     def input_slots(cls, count: int) -> list[int]:
@@ -206,7 +204,6 @@ class FullyConnected(Weighted):
     weights_rank = 2
     input_axis = 1
     versions = {I8: 4, I16: 7}
-    releases = {11: "2.15", 12: "2.17", 13: "2.18"}
 
     def infer(
         self, x: TensorType, weights: TensorType, bias: TensorType | None = None
@@ -230,6 +227,8 @@ class FullyConnected(Weighted):
             hybrid * is_hybrid(inputs),
             5 * self.keep_num_dims,
             6 * (len(inputs) == 2),
+            # No official rule says so, but releases before 12 miscompute this.
+            12 * (x.dtype == I16 and weights.is_per_axis and self.keep_num_dims and x.rank > 2),
             (13 if x.dtype == I16 else 10) * weights.is_int4,
             11 * self.names_bias_type(inputs),
         )

@@ -30,7 +30,7 @@ def same_pads(sizes: Sequence[Dim], spans: Sequence[Dim], strides: Sequence[int]
 
 
 def window_count(size: Dim, span: Dim, stride: int, padding: str) -> Dim:
-    if stride < 1 or not at_least(span, 1):
+    if stride < 1 or int(span) < 1:
         raise InvalidModel(f"window size {span} and stride {stride} must be positive")
     if padding == "SAME":
         return ceil_divide(size, stride)
