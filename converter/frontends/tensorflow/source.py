@@ -22,7 +22,7 @@ from ..input_shapes import Declared, input_shapes
 from ..source import Description, Reference, Source
 from .graphs import Tensor
 from .importer import PLACEHOLDER_OPS, STRUCTURAL_OPS, Importer
-from .interface import Declaration, Interface, declaration, interfaces
+from .interface import Declaration, Interface, declaration, interfaces, twins
 from .operators.failures import Failed, causes
 from .operators.spectral import Complex
 from .operators.table import find_operator
@@ -57,7 +57,8 @@ class TensorFlowSource(Source):
     def load(self) -> Program:
         inputs = {key: self._inputs(interface) for key, interface in self.interfaces.items()}
         pinned = _pinned(inputs, self.options)
-        graphs = {key: self._graph(key, pinned[key]) for key in inputs}
+        aliases = twins(self.file, self.interfaces)
+        graphs = {key: self._graph(key, pinned[key]) for key in inputs if key not in aliases}
         roots = (x.node for interface in self.interfaces.values() for x in interface.roots)
         given = {x for interface in self.interfaces.values() for x in interface.inputs.values()}
         notes = [
@@ -65,7 +66,7 @@ class TensorFlowSource(Source):
             for node in self.file.graph.needed_by(roots, given)
             if node.op == "PlaceholderWithDefault" and Tensor(node.name) not in given
         ]
-        return Program(graphs, notes=notes)
+        return Program(graphs, notes=notes, aliases=aliases)
 
     def _inputs(self, interface: Interface) -> dict[str, _Input | Error]:
         """A tensor that the model computes has the type that it is found to have, if it is."""

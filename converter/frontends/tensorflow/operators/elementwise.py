@@ -41,7 +41,7 @@ _UNARY = {
     "Atan": special.atan,
     "Atanh": special.atanh,
     "Cosh": special.cosh,
-    "Erfc": special.erfc,
+    "Erfc": Builder.erfc,
     "Expm1": special.expm1,
     "IsFinite": special.is_finite,
     "IsInf": special.is_inf,
