@@ -37,9 +37,13 @@ def time_ours(interpreter, seconds):
     return times
 
 
-def measure(path, reference, rounds, seconds):
+def measure(path, reference, arguments):
     """The fastest run of each, and the largest difference relative to an output's peak."""
     ours, rng = Interpreter(path), np.random.default_rng(0)
+    for detail in ours.get_input_details():
+        batch, *others = detail["shape_signature"]
+        sizes = [max(batch, 1), *(arguments.length if n == -1 else n for n in others)]
+        ours.resize_tensor_input(detail["index"], sizes)
     ours.allocate_tensors()
     inputs = [made_up(detail, rng) for detail in ours.get_input_details()]
     for detail, array in zip(ours.get_input_details(), inputs, strict=True):
@@ -53,9 +57,9 @@ def measure(path, reference, rounds, seconds):
         for detail, wanted in pairs
     )
     our_times, their_times = [], []
-    for _ in range(rounds):
-        our_times += time_ours(ours, seconds)
-        their_times += reference.time(inputs, seconds)
+    for _ in range(arguments.rounds):
+        our_times += time_ours(ours, arguments.seconds)
+        their_times += reference.time(inputs, arguments.seconds)
     return min(our_times), min(their_times), error
 
 
@@ -64,13 +68,14 @@ def main():
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=0.5, help="per round and side")
+    parser.add_argument("--length", type=int, default=128, help="of dynamic axes after the batch")
     arguments = parser.parse_args()
     ratios = []
     with RealRuntime("reference") as reference:
         print(f"| Model | flatlite, ms | {reference.name} reference, ms | Speed-up | Difference |")
         print("|---|--:|--:|--:|--:|")
         for path in arguments.models:
-            ours, theirs, error = measure(path, reference, arguments.rounds, arguments.seconds)
+            ours, theirs, error = measure(path, reference, arguments)
             ratios.append(theirs / ours)
             cells = f"{ours * 1e3:.1f} | {theirs * 1e3:.1f} | {ratios[-1]:.1f}x | {error:.0e}"
             print(f"| {path.stem} | {cells} |", flush=True)

@@ -21,8 +21,8 @@ from .steps import check_size
 Details: TypeAlias = dict[str, Any]
 
 
-class NotAllocated(Error, RuntimeError, ValueError):
-    """`allocate_tensors` has to be called first."""
+class Refused(Error, RuntimeError, ValueError):
+    """A call that the tensors' state rules out. The runtime raises either built-in error there."""
 
 
 class _Tensors:
@@ -50,7 +50,7 @@ class _Tensors:
             a in (-1, b) for a, b in zip(free, shape, strict=True)
         )
         if strict and not fits:
-            raise UsageError(f"only the sizes given as -1 in {list(free)} can change, with strict")
+            raise Refused(f"only the sizes given as -1 in {list(free)} can change, with strict")
         if shape != self.shapes[index]:
             self.shapes[index], self.allocated = shape, False
 
@@ -107,7 +107,7 @@ class _Tensors:
 
     def require_allocated(self) -> None:
         if not self.allocated:
-            raise NotAllocated("the tensors are not allocated", hint="call allocate_tensors()")
+            raise Refused("the tensors are not allocated", hint="call allocate_tensors()")
 
     def details(self, index: int) -> Details:
         tensor, shape = self.declared(index), self.shapes[index]

@@ -29,7 +29,7 @@ def shift_right(x: Ints, count: Ints) -> Ints:
 
 
 def saturate(x: Ints, bits: int = 32) -> Ints:
-    return np.clip(x, -(1 << bits - 1), (1 << bits - 1) - 1)
+    return np.minimum(np.maximum(x, -(1 << bits - 1)), (1 << bits - 1) - 1)
 
 
 def bit_length(x: Ints) -> Ints:

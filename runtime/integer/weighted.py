@@ -57,6 +57,8 @@ def _rescaler(site: Site, dialect: Dialect, bias: Array | None) -> Function:
     scale_type = dialect.scale_type if whole_tensor and not weights.is_per_axis else F64
     product = _channel_scales(site).astype(scale_type) * Grid.of(x).scale
     factor = product.astype(F64) / float(Grid.of(y).scale)
+    if isinstance(op, ops.Convolution) and y.shape[-1] < 64:
+        factor = np.tile(np.resize(factor, y.shape[-1]), (y.shape[-2], 1))  # for longer inner loops
     if is_dense and dialect.float_dense_rescale:
         return rescaling.in_floats(factor, site.result(), bias)
     wide = x.dtype == I16 and (bias is None or bias.dtype != I32)

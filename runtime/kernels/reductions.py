@@ -12,6 +12,7 @@ from ...schema.tensor_types import C64, F64, I32, I64, Array
 from .binary import divide
 from .movement import padded
 from .registry import KernelError, kernel
+from .unary import in_blocks
 
 _UFUNCS: dict[type[ops.Op], np.ufunc] = {
     ops.Sum: np.add, ops.ReduceProd: np.multiply,
@@ -70,12 +71,14 @@ def below_row_maximum(x: Array) -> Array:
 
 @kernel(ops.Softmax)
 def softmax(op: ops.Softmax, x: Array) -> Array:
-    y = below_row_maximum(x)
-    if op.beta != 1:
-        y *= op.beta
-    np.exp(y, out=y)
-    y /= y.sum(-1, keepdims=True)
-    return y
+    def block(rows: Array, out: Array) -> None:
+        np.subtract(rows, rows.max(-1, keepdims=True), out=out)
+        if op.beta != 1:
+            out *= op.beta
+        np.exp(out, out=out)
+        out /= out.sum(-1, keepdims=True)
+
+    return in_blocks(block, x, x.shape[-1])
 
 
 @kernel(ops.LogSoftmax)

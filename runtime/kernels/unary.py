@@ -38,12 +38,14 @@ def ufunc(op: ops.Unary, x: Array) -> Array:
     return np.asarray(_UFUNCS[type(op)](x), x.dtype)
 
 
-def in_blocks(function: Callable[[Array, Array], object], x: Array) -> Array:
-    """Apply `function(block, out)`, which makes several passes, a cache-sized block at a time."""
-    flat = x.reshape(-1)
-    result = np.empty_like(flat)
-    for start in range(0, flat.size, BLOCK):
-        function(flat[start : start + BLOCK], result[start : start + BLOCK])
+def in_blocks(function: Callable[[Array, Array], object], x: Array, row_length: int = 1) -> Array:
+    """Apply `function(rows, out)`, which makes several passes, a cache-sized block at a time."""
+    if not x.size:
+        return x
+    rows, count = x.reshape(-1, row_length), max(BLOCK // row_length, 1)
+    result = np.empty(rows.shape, x.dtype)
+    for start in range(0, len(rows), count):
+        function(rows[start : start + count], result[start : start + count])
     return result.reshape(x.shape)
 
 

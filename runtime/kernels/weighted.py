@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from ...schema import ops
 from ...schema.dims import static
-from ...schema.tensor_types import Array
+from ...schema.tensor_types import F32, Array, TensorType
 from .registry import kernel
 from .windows import types_of, windows
 
@@ -23,8 +24,13 @@ def _biased(y: Array, bias: Array | None) -> Array:
     return y
 
 
+@lru_cache(maxsize=1024)
+def _pads(op: ops.Convolution, *shapes: tuple[int, ...]) -> ops.Pads:
+    return op.pads([TensorType(F32, shape) for shape in shapes])
+
+
 def _windows(op: ops.Convolution, x: Array, weights: Array, sizes: Sequence[int]) -> Array:
-    return windows(x, op.pads(types_of(x, weights)), sizes, op.stride, op.dilation)
+    return windows(x, _pads(op, x.shape, weights.shape), sizes, op.stride, op.dilation)
 
 
 def _convolve(cells: Array, weights: Array) -> Array:
@@ -55,6 +61,9 @@ def _parts(cells: Array) -> list[tuple[slice, ...]]:
 
 @kernel(ops.Conv2D)
 def conv_2d(op: ops.Conv2D, x: Array, weights: Array, bias: Array | None = None) -> Array:
+    if weights.shape[1:] == (1, 1, x.shape[3]) and op.stride == (1, 1) and x.size:
+        y = x.reshape(-1, x.shape[3]) @ weights[:, 0, 0].T
+        return _biased(y, bias).reshape(*x.shape[:3], len(weights))
     return _biased(_convolve(_windows(op, x, weights, weights.shape[1:3]), weights), bias)
 
 
@@ -71,7 +80,13 @@ def depthwise_conv_2d(
     if weights.shape[3] != x.shape[3]:
         x = x.repeat(weights.shape[3] // x.shape[3], axis=3)
     cells = _windows(op, x, weights, weights.shape[1:3])
-    return _biased(np.einsum("nhwijc,ijc->nhwc", cells, weights[0]), bias)
+    batch, height, width, *window, channels = cells.shape
+    if channels >= (256 if op.stride[1] == 1 else 32):
+        return _biased(np.einsum("nhwijc,ijc->nhwc", cells, weights[0]), bias)
+    # The inner loop is short with few channels, so it is given a whole row of the result.
+    rows = cells.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *window, width * channels)
+    y = np.einsum("nhijr,ijr->nhr", rows, np.tile(weights[0], width))
+    return _biased(y.reshape(batch, height, width, channels), bias)
 
 
 def scatter_windows(

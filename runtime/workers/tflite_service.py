@@ -8,6 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 _RESOLVERS = {
     "default": "AUTO",
     "optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
@@ -74,13 +76,23 @@ class Lite(Runtime):
         self.invoke = invoke
         invoke()
         outputs = [detail["index"] for detail in interpreter.get_output_details()]
-        return [interpreter.get_tensor(index) for index in outputs + tensors]
+        return [self.tensor(index, 0) for index in outputs + tensors]
 
     def run_signature(
         self, key: str, inputs: dict[str, Any], subgraph: int, tensors: list[int]
     ) -> list[Any]:
-        self.interpreter.get_signature_runner(key)(**inputs)
-        return [self.interpreter.get_tensor(index, subgraph) for index in tensors]
+        try:
+            self.interpreter.get_signature_runner(key)(**inputs)
+        except ValueError as error:
+            if "Invalid tensor size" not in str(error):  # it ran, but an output is empty
+                raise
+        return [self.tensor(index, subgraph) for index in tensors]
+
+    def tensor(self, index: int, subgraph: int) -> Any:
+        detail = self.interpreter._get_tensor_details(index, subgraph)
+        if 0 in detail["shape"]:  # the binding cannot return an empty tensor
+            return np.empty(detail["shape"], detail["dtype"])
+        return self.interpreter.get_tensor(index, subgraph)
 
     def delegated(self) -> list[bool]:
         # Each delegated part is listed as one more operator, with the part's inputs and outputs.

@@ -93,7 +93,6 @@ class Unpack(Movement):
     table = "UnpackOptions"
     dtypes = (F32, I32, I16, I8, U8, BOOL)
     versions = {I8: 2, U8: 2, BOOL: 3, I16: 4, F16: 5}
-    releases = {5: "2.23"}
 
     def infer(self, x: TensorType) -> tuple[TensorType, ...]:
         axis = normalize_axis(self.axis, x.rank)

@@ -87,7 +87,6 @@ class Composite(ControlFlow):
 
     code = "STABLEHLO_COMPOSITE"
     table = "StableHLOCompositeOptions"
-    releases = {1: "2.17"}
 
     def options(self, inputs: Types) -> dict[str, Any]:
         attributes = np.frombuffer(self.attributes, U8)

@@ -55,8 +55,6 @@ def runtime_is_right(case, kernels):
         return not op.keep_num_dims or types[0].rank == 2
     if isinstance(op, ops.Exp) and kernels == "2.14":  # its table overflows 32 bits
         return types[0].quantization.scale * 256 < 15 or types[0].dtype.itemsize > 1
-    if isinstance(op, ops.Where):  # the Python binding cannot return an empty tensor
-        return case.inputs[0].any()
     return True
 
 
