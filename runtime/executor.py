@@ -35,8 +35,13 @@ class _Program:
     def __init__(self, subgraph: Subgraph, bind: Callable[[Site], Call]) -> None:
         self.subgraph = subgraph
         self.steps = [Step(subgraph, index, bind) for index in range(len(subgraph.operators))]
-        # The extra entry is what ABSENT, being -1, selects.
-        self.lasting: list[Any] = [*map(initial_value, subgraph.tensors), None]
+        self.variables = [index for index, t in enumerate(subgraph.tensors) if t.is_variable]
+        made = {index for operator in subgraph.operators for index in operator.outputs}
+        self.lasting: list[Any] = [
+            None if index in made and not tensor.is_variable else initial_value(tensor)
+            for index, tensor in enumerate(subgraph.tensors)
+        ]
+        self.lasting.append(None)  # what ABSENT, being -1, selects
         last_uses = {
             index: at
             for at, operator in enumerate(subgraph.operators)
@@ -48,15 +53,15 @@ class _Program:
                 self.dying[last_uses[index]].append(index)
 
 
-def initial_value(tensor: Tensor) -> Array | None:
-    """A constant's data, or a variable's real zeros."""
+def initial_value(tensor: Tensor, shape: Sequence[int] | None = None) -> Array | None:
+    """A constant's data, which is nothing if it is empty, or a variable's real zeros."""
     if tensor.constant:
         return np.require(tensor.constant.array, requirements="A")
     if not tensor.is_variable and tensor.type.size:
         return None
-    dtype, shape, quantization = tensor.type
+    dtype, declared, quantization = tensor.type
     zero = quantization.zero_point.flat[0] if quantization else np.zeros((), dtype)
-    return np.broadcast_to(zero.astype(dtype), static(shape))
+    return np.broadcast_to(zero.astype(dtype), static(declared) if shape is None else shape)
 
 
 class Executor:
@@ -96,11 +101,13 @@ class Executor:
                 if issubclass(step.op_type, ops.Recurrent):
                     for slot, state in zip(step.op_type.state_slots, results[1:], strict=True):
                         index = operator.inputs[slot]
-                        values[index] = program.lasting[index] = state.reshape(values[index].shape)
+                        values[index] = state.reshape(values[index].shape)
                 elif step.op_type is NumericVerify:
                     self._report(program.subgraph.tensors[operator.inputs[0]], results[0])
                 for index in dying:
                     values[index] = None
+        for index in program.variables:
+            program.lasting[index] = values[index].copy()
         return [values[index] for index in program.subgraph.outputs]
 
     def trace(self, inputs: Sequence[Array], subgraph: int = 0) -> dict[int, Array]:
@@ -168,9 +175,9 @@ class Executor:
     def reset_variables(self) -> None:
         """Set the variable tensors to real zero. As in the runtimes, named variables stay."""
         for program in self._programs:
-            for index, tensor in enumerate(program.subgraph.tensors):
-                if tensor.is_variable:
-                    program.lasting[index] = initial_value(tensor)
+            for index in program.variables:
+                shape = program.lasting[index].shape
+                program.lasting[index] = initial_value(program.subgraph.tensors[index], shape)
 
     def _start(self, program: _Program, inputs: Sequence[Array]) -> list[Any]:
         subgraph, values = program.subgraph, list(program.lasting)

@@ -14,7 +14,7 @@ from ..schema.errors import Error, UsageError
 from ..schema.model import Signature, Tensor
 from ..schema.reader import read_model
 from ..schema.tensor_types import F32, I32, Array
-from .executor import Executor
+from .executor import Executor, initial_value
 from .signatures import find_signature
 from .steps import check_size
 
@@ -57,11 +57,10 @@ class _Tensors:
     def allocate(self) -> None:
         if self.allocated:
             return
-        self.executor.reset_variables()
         lasting = self.executor.lasting_values(self.index)
         for index, tensor in enumerate(self.subgraph.tensors):
-            if tensor.is_variable and (zeros := lasting[index]) is not None and zeros.size:
-                lasting[index] = np.broadcast_to(zeros.flat[0], self.shapes[index])
+            if tensor.is_variable:
+                lasting[index] = initial_value(tensor, self.shapes[index])
         input_shapes = [self.shapes[index] for index in self.subgraph.inputs]
         for index, shape in self.executor.shapes(input_shapes, self.index).items():
             self.shapes[index] = shape

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ..schema import ops
+from ..schema.dims import Shape
 from ..schema.errors import Error, InvalidModel, Unsupported, require
 from ..schema.model import ABSENT, Operator, Subgraph
-from ..schema.tensor_types import F32, Array, TensorType
+from ..schema.tensor_types import Array, TensorType
 from .custom import NumericVerify
 from .integer.site import Site
 from .kernels import KernelError
@@ -35,7 +36,7 @@ def op_type_of(operator: Operator) -> type[ops.Builtin] | None:
 
 def check_size(name: str, type_: TensorType) -> None:
     require(min(type_.shape, default=0) >= 0, f"tensor {name!r} would be {type_}")
-    if type_.stored_bytes > MAX_TENSOR_BYTES:
+    if type_.with_shape(tuple(filter(None, type_.shape))).stored_bytes > MAX_TENSOR_BYTES:
         limit = f"{MAX_TENSOR_BYTES >> 30} GiB"
         raise Unsupported(f"tensor {name!r} is {type_}, above the interpreter's limit of {limit}")
 
@@ -86,8 +87,11 @@ class Step:
     def _prepare(self, operands: Operands) -> Plan:
         operator, tensors = self.operator, self.subgraph.tensors
         declared = self.subgraph.types(operator.inputs)
+        for slot, type_ in enumerate(declared):
+            if type_ and slot not in self.slots:
+                require(type_.dtype.kind == "i", f"its input {slot} must be integers, not {type_}")
         inputs = [
-            (type_ := declared[slot]) and _scaled_only_if_integer(type_, operands[slot].shape)
+            (type_ := declared[slot]) and self._as_run(type_, operands[slot].shape)
             for slot in self.slots
         ]
         outputs = [tensors[index].type for index in operator.outputs]
@@ -98,8 +102,7 @@ class Step:
             len(inferred) == len(outputs), f"it has {len(inferred)} results, not {len(outputs)}"
         )
         results = [
-            _scaled_only_if_integer(*pair)
-            for pair in zip(outputs, (t.shape for t in inferred), strict=True)
+            self._as_run(*pair) for pair in zip(outputs, (t.shape for t in inferred), strict=True)
         ]
         for index, result in zip(operator.outputs, results, strict=True):
             if result.is_static:
@@ -119,6 +122,12 @@ class Step:
                 )
         return Plan(op, results, self._bind(site))
 
+    def _as_run(self, type_: TensorType, shape: Shape) -> TensorType:
+        """Converters leave scales on floats, booleans and indices, where runtimes ignore them."""
+        widest = 4 if self.op_type is ops.Quantize else 2
+        scaled = type_.dtype.kind in "iu" and type_.dtype.itemsize <= widest
+        return TensorType(type_.dtype, shape, type_.quantization if scaled else None)
+
     def _located(self, error: Exception) -> Error:
         if isinstance(error, Error):
             return type(error)(f"{self}: {error.message}", hint=error.hint)
@@ -126,9 +135,3 @@ class Step:
             return KernelError(f"{self}: there is not enough memory")
         given = ", ".join(map(str, self.subgraph.types(self.operator.inputs)))
         return InvalidModel(f"{self}: it cannot take ({given}): {error}")
-
-
-def _scaled_only_if_integer(type_: TensorType, shape: Any) -> TensorType:
-    """Converters leave scales on floats, booleans and indices, where the runtimes ignore them."""
-    narrow = type_.dtype.kind in "iu" and type_.dtype.itemsize < F32.itemsize
-    return TensorType(type_.dtype, shape, type_.quantization if narrow else None)

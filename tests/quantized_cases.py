@@ -194,8 +194,13 @@ def quantize(d, dtype):
 
 
 def requantize(d, dtype):
-    x, target = stored(d, (3, 99), dtype), d.pick(I8, U8 if dtype == U8 else I16)
-    return Case(ops.Quantize(target), x, scale=grid(d, target, span_of(x)))
+    x, target = (
+        stored(d, (3, 99), dtype),
+        d.pick(I8, U8 if dtype == U8 else I16, I32 if dtype == I16 else I8),
+    )
+    return Case(
+        ops.Quantize(target), x, scale=grid(d, I16 if target == I32 else target, span_of(x))
+    )
 
 
 def dequantize_channels(bits):

@@ -48,6 +48,7 @@ def interpolated(function: Function, source: Grid, target: Grid) -> Function:
     table = saturate(np.nan_to_num(values), 16).astype(I64)
 
     def look_up(x: Array) -> Array:
+        x = x.astype(I64, copy=False)
         at = 256 + (x >> 7)
         slope = (table[at + 1] - table[at]).astype(np.int16)
         return table[at] + ((slope * (x & 127) + 64) >> 7)

@@ -73,12 +73,12 @@ def reverse(op: ops.ReverseV2, x: Array) -> Array:
 
 @kernel(ops.Tile)
 def tile(op: ops.Tile, x: Array) -> Array:
-    return np.tile(x, op.multiples)
+    return np.tile(x, static(op.multiples))
 
 
 @kernel(ops.BroadcastTo, ops.Fill)
 def broadcast_to(op: ops.BroadcastTo | ops.Fill, x: Array) -> Array:
-    return np.broadcast_to(x, op.shape)
+    return np.broadcast_to(x, static(op.shape))
 
 
 @kernel(ops.DepthToSpace)

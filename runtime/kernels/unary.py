@@ -131,7 +131,7 @@ def rsqrt(op: ops.Rsqrt, x: Array) -> Array:
 @kernel(ops.Cast)
 def cast(op: ops.Cast, x: Array) -> Array:
     if x.dtype.kind == "c" and op.dtype.kind != "c":
-        x = x.real
+        x = np.real(x)
     return x.astype(op.dtype, copy=False)
 
 

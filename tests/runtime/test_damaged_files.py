@@ -9,7 +9,6 @@ from dataclasses import replace
 import flatlite
 import numpy as np
 import pytest
-from flatlite.runtime import executor
 from flatlite.schema import generated, ops
 from flatlite.schema.model import Operator
 from flatlite.schema.reader import read_model
@@ -154,9 +153,8 @@ def test_attachment_that_claims_a_huge_size_is_refused():
 
 @pytest.mark.filterwarnings("error")
 def test_changed_bytes_give_a_result_or_a_reason(monkeypatch):
-    monkeypatch.setattr(executor, "MAX_LOOP_TURNS", 10)
-    monkeypatch.setattr("flatlite.runtime.steps.MAX_TENSOR_BYTES", 1 << 20)
-    monkeypatch.setattr("flatlite.runtime.kernels.movement.MAX_TENSOR_BYTES", 1 << 20)
+    for module in ("steps", "kernels.movement", "kernels.indexing"):
+        monkeypatch.setattr(f"flatlite.runtime.{module}.MAX_TENSOR_BYTES", 1 << 20)
     d, outcomes = Draw(7), set()
     cases = [draw(d) for draw in PLAIN.values()] + [draw(d, t) for draw, t in QUANTIZED.values()]
     for case in cases:

@@ -19,6 +19,7 @@ MODELS = (
     "vww_96_float",
     "vww_96_int8",
 )
+WHOLE_MODEL = 1e-4  # float rounding adds up from layer to layer; integers are always exact
 pytestmark = pytest.mark.skipif(not DATA, reason="FLATLITE_TEST_DATA is not set")
 
 
@@ -45,11 +46,17 @@ def samples(model):
 def test_every_layer_agrees(name, kernels):
     model, real = read_model(Path(DATA, "mlperf-tiny", f"{name}.tflite")), real_runtime(kernels)
     # As outputs they are safe from 2.14, which overwrites even tensors that it is asked to keep.
-    model.subgraphs[0].outputs = [operator.outputs[0] for operator in model.subgraphs[0].operators]
+    main = model.subgraphs[0]
+    main.outputs = [operator.outputs[0] for operator in main.operators]
     real.load(to_bytes(model))
     ours = Executor(model, kernels)
     for inputs in samples(model):
-        assert_close(ours.run(inputs), real.run(inputs))
+        wanted = real.run(inputs)
+        tensors = dict(zip(main.inputs + main.outputs, inputs + wanted, strict=True))
+        for index, operator in enumerate(main.operators):
+            operands = [tensors.get(at) for at in operator.inputs]
+            assert_close(ours.run_operator(index, operands), [wanted[index]])
+        assert_close(ours.run(inputs), wanted, WHOLE_MODEL)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -60,4 +67,4 @@ def test_converted_again_it_gives_what_the_original_gives(name, kernels):
     for file in (path, converted):
         real.load(file)
         for inputs in samples(ours.model):
-            assert_close(ours.run(inputs), real.run(inputs))
+            assert_close(ours.run(inputs), real.run(inputs), WHOLE_MODEL)
