@@ -8,8 +8,8 @@ from ...options import Options
 from ..source import Source
 
 
-def open_source(source: Path, options: Options) -> Source:
+def open_source(path: Path, options: Options) -> Source:
     # Other frontends use the operator table alone, and should not pay for protobuf.
     from .source import TensorFlowSource
 
-    return TensorFlowSource(source, options)
+    return TensorFlowSource(path, options)

@@ -38,8 +38,8 @@ class _Scope:
 
     body: Body
     caller: str = ""
-    given: ChainMap[Tensor, Any] = field(default_factory=ChainMap)
-    results: ChainMap[Any, Sequence[Any] | Failed] = field(default_factory=ChainMap)
+    given: ChainMap[Tensor, Any] = field(default_factory=ChainMap[Any, Any])
+    results: ChainMap[Any, Sequence[Any] | Failed] = field(default_factory=ChainMap[Any, Any])
 
     def inner(self, given: Mapping[Tensor, Any]) -> _Scope:
         return _Scope(

@@ -229,7 +229,7 @@ def _pinned(
     return result
 
 
-def _as_output(name: str, x: Any) -> Value | Failed:
+def _as_output(name: str, x: Any) -> Any:
     if isinstance(x, Complex) and x.whole:
         return x.whole
     if isinstance(x, Value | Failed):

@@ -66,7 +66,7 @@ def cumsum(
 def top_k(
     b: Builder, x: Value, k: Value, *, sorted: bool = True, index_type: DType = I32
 ) -> tuple[Value, Value]:
-    values, indices = b.top_k(x, *b.dims_of(k, least=0))
+    values, indices = b.top_k(x, b.dims_of(k, least=0)[0])
     return values, b.cast(indices, index_type)
 
 
