@@ -17,7 +17,7 @@ from ...schema.tensor_types import BOOL, F32, I32, Quantization
 from .emitting import Operand
 from .folding import known_sizes
 from .graph import Value
-from .neutral import Erf, Erfc, Normalize
+from .neutral import Erf, Erfc, Normalize, Softplus
 from .shaping import Shaping, normalize_axes
 
 Activation: TypeAlias = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
@@ -72,6 +72,7 @@ class Arithmetic(Shaping):
     sin = _unary(ops.Sin())
     cos = _unary(ops.Cos())
     erf = _unary(Erf())
+    softplus = _unary(Softplus())
     erfc = _unary(Erfc())
     floor = _unary(ops.Floor())
     ceil = _unary(ops.Ceil())

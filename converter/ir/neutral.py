@@ -53,6 +53,10 @@ class Erf(FloatFunction):
     pass
 
 
+class Softplus(FloatFunction):
+    pass
+
+
 class Erfc(FloatFunction):
     """1 - erf, without the cancellation."""
 

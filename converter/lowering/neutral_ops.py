@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..ir.composites import special
 from ..ir.graph import Node, Value
-from ..ir.neutral import Erf, Erfc, Normalize
+from ..ir.neutral import Erf, Erfc, Normalize, Softplus
 from ..passes.driver import Rewriter, Rules
 
 LOWER = Rules()
@@ -26,6 +26,11 @@ def erf(b: Rewriter, node: Node) -> Value:
 @LOWER.on(Erfc)
 def erfc(b: Rewriter, node: Node) -> Value:
     return special.erfc(b, node.inputs[0])
+
+
+@LOWER.on(Softplus)
+def softplus(b: Rewriter, node: Node) -> Value:
+    return special.softplus(b, node.inputs[0])
 
 
 @LOWER.on(Normalize)

@@ -8,11 +8,13 @@ import numpy as np
 
 from ...schema import ops
 from ...schema.tensor_types import F32
+from ..ir.composites.activations import tanh_softplus
 from ..ir.graph import Node, Value
+from ..ir.neutral import Softplus
 from .canonical import CANONICAL
 from .cleanup import CLEANUP
 from .driver import Rewriter, Rules
-from .matching import either_order, is_number, is_plain, made_only_for
+from .matching import either_order, is_number, is_plain, made_by, made_only_for
 
 SIMPLIFY = Rules(CANONICAL, CLEANUP)
 
@@ -94,6 +96,13 @@ def multiply_by_reciprocal(b: Rewriter, node: Node) -> Value | None:
     if (root := made_only_for(divisor, ops.Sqrt)) and is_number(x, 1) and x.rank <= divisor.rank:
         return b.rsqrt(root.inputs[0])
     return None
+
+
+@SIMPLIFY.on(ops.Tanh)
+def skip_softplus(b: Rewriter, node: Node) -> Value | None:
+    """tanh(softplus(x)), the gate of Mish, needs no logarithm."""
+    inner = made_by(node.inputs[0], Softplus)
+    return inner and tanh_softplus(b, inner.inputs[0])
 
 
 @SIMPLIFY.on(ops.Sub)

@@ -72,15 +72,10 @@ _CPU_RANKS = {
     ops.Padding: 5,
     ops.BatchMatMul: 5,
     ops.BroadcastTo: 8,
-    ops.ReverseV2: 8,
-}
-_MICRO_RANKS = _CPU_RANKS | {
-    ops.StridedSlice: 4,
-    ops.BroadcastTo: 5,
-    ops.Reduce: 4,
     ops.Reshape: None,
-    ops.Builtin: micro.MAX_RANK,
+    ops.Builtin: 6,  # XNNPACK accepts some operators above this, and then fails
 }
+_MICRO_RANKS = {ops.Reduce: 4} | _CPU_RANKS | {ops.StridedSlice: 4, ops.BroadcastTo: 5}
 _RANK_4 = {ops.Reshape: None, ops.Builtin: 4}
 
 CPU = Target("cpu", "XNNPACK", xnnpack.declines, True, _CPU_RANKS)
@@ -102,7 +97,7 @@ def target_for(options: Options) -> Target:
         release = ()
     if release < OLDEST_RELEASE or isinstance(options.runtime_version, float):
         raise UsageError(
-            f"the runtime version must be text like '2.14', from 2.5 on, not {options.runtime_version!r}",
+            f"{options.runtime_version!r} is not a runtime version: text like '2.14', from 2.5 on",
             hint="releases are numbered as TensorFlow's are; for current LiteRT, give none",
         )
     ranks = _RANK_4 if release < _MEASURED_RELEASE else target.max_ranks
