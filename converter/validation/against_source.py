@@ -47,7 +47,7 @@ class SourceReference(Reference):
         return UnoptimizedReference(self.source)
 
     def source_key(self, key: str) -> str:
-        keys = list(self.program.signatures)
+        keys, key = list(self.program.signatures), self.program.aliases.get(key, key)
         if key not in keys and len(keys) > 1:
             raise UsageError(f"the source has no signature {key!r}", hint="give --function")
         return key if key in keys else keys[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ...runtime.steps import check_size
-from ...schema.errors import Unsupported, UsageError
+from ...schema.errors import Error, UsageError
 from ..converted import ConvertedModel
 from ..frontends.file_kinds import check_model_file
 from ..frontends.tflite.importer import import_program, sizes_in_file, type_of
@@ -77,7 +77,7 @@ def _graph(file: ModelFile, key: str) -> Graph:
         check_size(tensors[index].name, tensors[index].type)
     try:
         return import_program(file, Options(function=key)).main
-    except Unsupported:
+    except Error:
         b = Builder()
         for name, index in entry.inputs.items():
             dtype, shape, quantization = type_of(tensors[index])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ def emit_builtin(
     options: Mapping[str, Any],
     operands: Sequence[Value | None],
     declared: Sequence[TensorType],
+    intermediates: Sequence[TensorType] = (),
 ) -> list[Value]:
     """The results of the builtin named `code`, which runs no subgraph.
 
@@ -56,6 +58,8 @@ def emit_builtin(
     while issubclass(op_type, ops.Weighted) and inputs[-1] is None:
         inputs.pop()
     op = op_type.decode(options, parameters, [x and x.type for x in inputs], declared)
+    if isinstance(op, ops.SequenceLstm) and inputs[0].quantization:
+        op = replace(op, intermediates=tuple(intermediates))
     scales = [type_.quantization for type_ in declared]
     results = None
     if inputs and None not in inputs and keeps_scale(inputs, scales):

@@ -62,6 +62,9 @@ def import_program(file: ModelFile, options: Options) -> Program:
         results = importer.values(given, list(entry.outputs.values()))
         if not problems:
             program.signatures[entry.key] = b.finish(dict(zip(entry.outputs, results, strict=True)))
+        program.preferred_sizes |= sizes_in_file(file, entry.key, b.graph)
+        for name, index in (entry.inputs | entry.outputs).items():
+            program.tensor_names[entry.key, name] = subgraph.tensors[index].name or name
     problems.raise_if_any()
     return program
 
@@ -153,9 +156,8 @@ class _Importer:
                 partial(dequantize, quantization=operands[0].quantization),
             )
             return [b.constant(Constant.deferred(F32, stored.shape, widen, stored))]
-        if operator.intermediates and operands[0].quantization:
-            raise Unsupported("the scales inside an integer LSTM cannot be kept")
-        return emit_builtin(b, operator.code, options, operands, declared)
+        inner = [self.subgraph.tensors[index].type for index in operator.intermediates]
+        return emit_builtin(b, operator.code, options, operands, declared, inner)
 
     def _call(self, op: ops.Op, operands: list[Value]) -> Sequence[Value]:
         b = self.b
