@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ...schema import ops
 from ...schema.errors import CheckFailed
-from ...schema.model import Operator, Tensor
+from ...schema.model import Tensor
 from ...schema.tensor_types import F32, Array
 from ..ir.labels import Label
-from .metrics import magnitudes, stored_values
+from .metrics import stored_values
 from .probes import Probe, computed_tensors, noise_key, tensor_key
 from .running import ModelFile, Runner
+from .shaking import amplitude, ranked_tensors, shaken_inputs, shaking_points
 from .tolerances import (
     HYBRID_TOLERANCE,
     Judgement,
@@ -27,17 +27,7 @@ from .tolerances import (
     quantization_steps,
 )
 
-_SHAKE = 1e-5  # a few times what a long float32 sum loses
 _MOST_BYTES = 1 << 29  # of inner tensors; beyond it, the largest count as inside a layer
-_SHAKES = 3  # each is tried in both directions
-# Operators that rank their operand's elements, with the position of that operand.
-_RANKING = {
-    ops.ArgMax.code: 0,
-    ops.ArgMin.code: 0,
-    ops.TopKV2.code: 0,
-    ops.NonMaxSuppressionV4.code: 1,
-    ops.NonMaxSuppressionV5.code: 1,
-}
 
 
 @dataclass
@@ -66,6 +56,9 @@ class Comparison:
         self.subgraph = self.file.subgraph(self.key)
         self.output_indices = self.file.entries[self.key].outputs
         self.steps = quantization_steps(self.subgraph)
+        self.ranked = ranked_tensors(self.subgraph)
+        self._computed = computed_tensors(self.subgraph)
+        self._shaking_points = shaking_points(self.subgraph, self._computed)
         self._hybrid = hybrid_results(self.subgraph)
         self.tolerance = Tolerance.of(self.expected.values())
 
@@ -175,10 +168,6 @@ class Comparison:
         return judge(got, want, type_, self.steps.get(index), limit, shaken)
 
     @cached_property
-    def _computed(self) -> dict[int, Operator]:
-        return computed_tensors(self.subgraph)
-
-    @cached_property
     def _labels(self) -> dict[int, Label]:
         """Of the tensors that the reference has too."""
         known = self.inner_values
@@ -203,24 +192,6 @@ class Comparison:
         )
         return self.runner.run(probe, self.key, self.inputs, self.calls)
 
-    @cached_property
-    def ranked(self) -> set[int]:
-        """The tensors whose elements an operator ranks."""
-        operators = self._computed.values()
-        return {op.inputs[_RANKING[op.code]] for op in operators if op.code in _RANKING}
-
-    @cached_property
-    def _shaking_points(self) -> set[int]:
-        """Where shaking a layer's inputs is not enough: scores that may be tied exactly, and
-        floats that come from integers alone."""
-        tensors, points = self.subgraph.tensors, set(self.ranked)
-        for index, operator in self._computed.items():
-            if operator.code in (ops.Gather.code, ops.EmbeddingLookup.code) and not any(
-                i in self._computed and tensors[i].type.dtype == F32 for i in operator.inputs
-            ):
-                points.add(index)
-        return {i for i in points if i in self._computed and tensors[i].type.dtype == F32}
-
     def _can_feed(self, index: int, array: Array) -> bool:
         tensor = self.subgraph.tensors[index]
         sizes = tensor.shape_signature or tensor.type.shape
@@ -240,32 +211,20 @@ class Comparison:
         scores = {tensor_key(index) for index in ranked}
         scores |= {n for n, i in self.file.entries[self.key].inputs.items() if i in ranked}
         amplitudes = {
-            name: _amplitude(array, name in scores)
+            name: amplitude(array, name in scores)
             for name, array in inputs.items()
             if array.dtype == F32
         }
         for index in shaken:
             values = self._accumulated[tensor_key(index)]
-            amplitudes[noise_key(index)] = _amplitude(values, index in ranked)
-        random, results = np.random.default_rng(0), {name: [] for name in names}
-        for _ in range(_SHAKES):
-            noise = {name: a * random.uniform(-2, 2, a.shape) for name, a in amplitudes.items()}
-            for sign in (1, -1):
-                moved = {
-                    name: np.asarray(inputs[name] + sign * x, F32) for name, x in noise.items()
-                }
-                with contextlib.suppress(CheckFailed):
-                    run = self.runner.run(file, self.key, {**inputs, **moved}, self.calls)
-                    for name in names:
-                        results[name].append(run[name])
+            amplitudes[noise_key(index)] = amplitude(values, index in ranked)
+        results: dict[str, list[Array]] = {name: [] for name in names}
+        for moved in shaken_inputs(inputs, amplitudes):
+            with contextlib.suppress(CheckFailed):
+                run = self.runner.run(file, self.key, moved, self.calls)
+                for name in names:
+                    results[name].append(run[name])
         return results
-
-
-def _amplitude(array: Array, is_score: bool) -> Array:
-    """Whole numbers carry no rounding, so they stay as they are, unless they may be ties."""
-    usable = np.abs(array) < 1e37
-    sizes = magnitudes(array) if is_score else np.abs(array) * (array != np.rint(array))
-    return np.where(usable, _SHAKE * sizes, 0)
 
 
 def _arranged(array: Array, label: Label, tensor: Tensor, seen: tuple[int, ...]) -> Array | None:

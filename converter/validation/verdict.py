@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...schema.errors import CheckFailed
 from ..ir.graph import Graph
 from .comparison import Comparison, Layer
 from .metrics import Difference, is_telling
 from .tolerances import Tolerance
 
 _MOST_UNDECIDED = 0.5
+_CLEAR_SNR_DB = 30  # no chance agreement, whatever rounding could have done
 
 
 class Verdict(NamedTuple):
@@ -29,11 +31,14 @@ def decide(
     if not differing and reacts and all(map(is_telling, comparison.expected.values())):
         return Verdict()
 
-    layers = comparison.all_layers
+    lines = [_output_error(comparison, name) for name in differing]
+    try:
+        layers = comparison.all_layers
+    except CheckFailed as refusal:  # of the opened copy, which is no fault of the file
+        return Verdict("\n".join(lines) or None, f"its layers cannot be seen: {refusal.message}")
     wrong = [layer for layer in layers if not layer.own.agrees]
     if wrong and not _matter(comparison, wrong):
         layers, wrong = [layer for layer in layers if layer.own.agrees], []
-    lines = [_output_error(comparison, name) for name in differing]
     if wrong:
         first, error = wrong[0], _error(wrong[0].own.difference, comparison.layer_tolerance)
         if comparison.inner_values:
@@ -49,12 +54,15 @@ def decide(
         )
     if len(layers) > len(comparison.expected):
         return Verdict(
-            note=f"rounding grows or tips a choice on the way to {differing[0]!r};"
+            note=f"rounding errors are amplified before {differing[0]!r};"
             f" on identical inputs, all {len(layers)} layers are within tolerance"
         )
     return Verdict(
         note=f"{differing[0]!r} differs no more than rounding alone can make it",
-        is_conclusive=all(layer.own.undecided <= _MOST_UNDECIDED for layer in layers),
+        is_conclusive=all(
+            own.undecided <= _MOST_UNDECIDED or own.difference.snr_db > _CLEAR_SNR_DB
+            for own in (layer.own for layer in layers)
+        ),
     )
 
 

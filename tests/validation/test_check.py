@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from flatlite.converter.frontends import composites
+from flatlite.converter.frontends.onnx.reference import OnnxRuntimeReference
 from flatlite.converter.validation.text import check_lines
 from support import onnx_model, random
 
@@ -168,6 +169,28 @@ def test_a_fault_is_found_where_rounding_is_amplified(redefine):
     redefine("Sin", lambda b, x: b.sin(x) * (1.01 if b.origin.name == "h17" else 1))
     with pytest.raises(flatlite.CheckFailed, match="first diverges at Sin 'h17'"):
         flatlite.convert(chaotic())
+
+
+@pytest.fixture
+def opaque_reference(monkeypatch):
+    """As a live model's, which gives its outputs alone."""
+    run = OnnxRuntimeReference.run
+
+    def outputs_alone(self, signature, inputs, tensors):
+        outputs = [value.name for value in self._source.file.model.graph.output]
+        return run(self, signature, inputs, outputs)
+
+    monkeypatch.setattr(OnnxRuntimeReference, "run", outputs_alone)
+
+
+@pytest.mark.parametrize("name", ["floor_at_a_threshold", "nearly_tied_scores", "cancelling_sum"])
+def test_no_false_alarm_without_inner_tensors(opaque_reference, name):
+    assert checked(NO_ALARM[name])["runs"]
+
+
+def test_outputs_that_rounding_decides_are_no_comparison(opaque_reference):
+    assert checked(chaotic(8))["compared_with_source"]
+    assert not checked(chaotic(30))["compared_with_source"]
 
 
 def test_a_failed_check_leaves_the_earlier_file(redefine, tmp_path):

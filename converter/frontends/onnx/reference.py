@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ....runtime.workers.process import Worker
+from ....schema.errors import CheckFailed
 from ....schema.tensor_types import Array
 from ..source import Reference
 from .element_types import DTYPES
@@ -38,6 +39,8 @@ class OnnxRuntimeReference(Reference):
         self, signature: str, inputs: Mapping[str, Array], tensors: Sequence[str]
     ) -> dict[str, Array]:
         graph = self._source.file.model.graph
+        if any(map(_is_padded_wrongly, graph.node)):
+            raise CheckFailed("onnxruntime leaves a pool's dilations out of its auto_pad")
         outputs = {value.name for value in graph.output}
         known = outputs.union(inputs, (name for node in graph.node for name in node.output))
         wanted = [name for name in tensors if name in known]
@@ -77,3 +80,9 @@ class OnnxRuntimeReference(Reference):
         for name in outputs:
             graph.output.add(name=name)
         return model.SerializeToString()
+
+
+def _is_padded_wrongly(node: Any) -> bool:
+    attributes = node.attribute if node.op_type.endswith("Pool") else ()
+    is_dilated = any(a.name == "dilations" and max(a.ints, default=1) > 1 for a in attributes)
+    return is_dilated and any(a.name == "auto_pad" and b"SAME" in a.s for a in attributes)
