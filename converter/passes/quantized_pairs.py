@@ -19,20 +19,20 @@ from ...schema.tensor_types import F32, I8, I32, U8, Array, DType, Quantization
 from ..ir.graph import Node, Program, Value
 from ..ir.neutral import Results
 from ..options import Options
+from ..quantization.kernels import has_integer_kernel
 from ..targets import Target
-from .cleanup import CLEANUP
 from .driver import Rewriter, Rules, rewrite
 from .matching import either_order, is_plain, made_only_for, per_channel
 from .simplify import bounds_of
 from .weights import fold_into_layer_before
 
-PAIRS = Rules(CLEANUP)
+PAIRS = Rules()
 
 _INTERPOLATING = ops.AveragePool2D, ops.ResizeBilinear
 # These share one scale too, but add, or make more elements to dequantize.
 _NOT_PICKING = *_INTERPOLATING, ops.ScatterNd, ops.Fill, ops.Tile, ops.BroadcastTo
-# Their integer kernels truncate, stop at a negative input, or misread int8.
-_UNRELIABLE = ops.Sqrt, ops.Rsqrt, ops.Log, ops.Sum
+# Their integer kernels truncate, or stop at a negative input.
+_INEXACT = ops.Sqrt, ops.Rsqrt, ops.Log
 
 
 def fuse_quantized_pairs(program: Program, options: Options, target: Target) -> None:
@@ -62,18 +62,23 @@ def _scales(x: Value, dtype: DType) -> Quantization:
 
 def _rescaled(b: Rewriter, x: Value, dtype: DType, scales: Quantization | None = None) -> Value:
     """`x` as `dtype`, with the same real numbers unless other `scales` are given."""
-    scales = scales or _scales(x, dtype)
+    same = _scales(x, dtype)
+    scales, label = scales or same, x.label
     source = x.producer.inputs[0] if x.producer and isinstance(x.op, ops.Quantize) else x
     if source.dtype in (I8, U8) and source.quantization == _scales(x, source.dtype):
         x = source
     if (x.dtype, x.quantization) == (dtype, scales):
-        return x
-    if x.constant and scales == _scales(x, dtype):
+        result = x
+    elif x.constant and scales == same:
         shifted = Constant.deferred(
             dtype, x.constant.shape, lambda a: (a.view(U8) ^ 128).view(dtype), x.constant
         )
-        return b.constant(shifted, None, scales)
-    return b.emit(ops.Quantize(dtype), x, quantization=scales)
+        result = b.constant(shifted, None, scales)
+    else:
+        is_direct = source.dtype == F32 and scales == same
+        result = b.emit(ops.Quantize(dtype), source if is_direct else x, quantization=scales)
+    result.take_label(label if scales == same else None)
+    return result
 
 
 def _along_axis(values: Array, x: Value) -> Array:
@@ -116,9 +121,9 @@ def dequantize_int8(b: Rewriter, node: Node) -> Value | None:
     if x.dtype != U8 or not x.producer or not isinstance(x.op, ops.Quantize):
         return None
     (source,) = x.producer.inputs
-    if source.dtype == F32:
-        return b.dequantize(b.emit(ops.Quantize(I8), source, quantization=_scales(x, I8)))
-    return b.dequantize(source) if source.quantization == _scales(x, I8) else None
+    if source.dtype != F32 and source.quantization != _scales(x, I8):
+        return None
+    return b.dequantize(_rescaled(b, x, I8))
 
 
 @PAIRS.on(ops.Builtin)
@@ -257,7 +262,7 @@ def _integer_form(b: Rewriter, node: Node, clamp: str, y: Value) -> Value | None
         if not isinstance(op, ops.Activated) or isinstance(op, ops.Concatenation):
             return None
         op = replace(op, activation=clamp)
-    if op.scaling is ops.Scaling.FLOAT_ONLY or isinstance(op, _UNRELIABLE):
+    if not has_integer_kernel(op, I8) or isinstance(op, _INEXACT):
         return None
     if isinstance(op, ops.Weighted):
         return _integer_layer(b, node, op, y)

@@ -12,7 +12,6 @@ from ....schema.constants import map_file
 from ....schema.errors import InvalidModel, require
 from ..input_shapes import Declared
 from ..protos import merge_except
-from .element_types import dtype_of as dtype_of
 from .element_types import type_name
 from .messages import messages
 

@@ -30,11 +30,10 @@ def _key_bias(b: Builder, mask: Value | None, keys: Value, filter_value: float) 
     if mask.rank > 1:
         _refuse(mask_of_rank_4=mask.rank > 3)
         allowed = mask > 0
-    elif dims.at_least(mask.shape[0], 2 * batch) and mask.shape[0] != batch:
-        ends, starts = b.split(b.expand_dims(mask, 1), [batch, batch])
+    else:  # the starts are zeros unless the mask goes on after the ends
+        limits = b.pad(mask, [(0, batch)])[: 2 * batch]
+        ends, starts = b.split(b.expand_dims(limits, 1), [batch, batch])
         allowed = (position < ends) & (position >= starts)
-    else:
-        allowed = position < b.reshape(mask, (batch, 1))
     return b.expand_dims((1 - b.cast(allowed, F32)) * filter_value, range(1, 5 - allowed.rank))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .....schema import ops
 from .....schema.constants import Constant
-from .....schema.dims import Dim, product
+from .....schema.dims import Dim, product, static
 from .....schema.errors import require
 from .....schema.ops import normalize_axis
 from .....schema.tensor_types import F32, I8, I32, U8, Quantization
@@ -203,22 +203,16 @@ def dynamic_quantize_matmul(
     w_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    weights = dequantize(b, w, w_scale, w_zero, axis=-1)
-    stored = weights.producer.inputs[0] if isinstance(weights.op, ops.Dequantize) else None
-    is_symmetric = stored and stored.dtype == I8 and not stored.quantization.zero_point.any()
-    if not (is_symmetric and stored.is_stored and w.rank == 2 and w.shape[1] > 1) or (
-        b.options.target != "cpu"
-    ):
-        y = dequantize(b, *dynamic_quantize(b, x)) @ weights
+    scales = constant_scales(w_scale, w_zero)
+    is_matrix = w.dtype == I8 and w.rank == 2 and w.is_stored and w.shape[1] > 1
+    if not (is_matrix and scales and not scales.zero_point.any() and b.options.target == "cpu"):
+        y = dequantize(b, *dynamic_quantize(b, x)) @ dequantize(b, w, w_scale, w_zero, axis=-1)
         return y + bias if bias else y
-    # A CONV_2D with float data and int8 weights quantizes each image as ONNX does the whole
-    # tensor. FULLY_CONNECTED would take each row alone.
-    depth, units = w.shape
-    scales = Quantization.of(np.broadcast_to(stored.quantization.scale, units))
-    kernel = b.reshape(b.transpose(w), (units, 1, 1, depth))
-    assert kernel.constant
+    # A CONV_2D of float data and int8 weights quantizes each image as ONNX does the whole tensor.
+    # FULLY_CONNECTED takes each row alone, and the idle stride keeps XNNPACK from using that.
+    depth, units = static(w.shape)
+    kernel = b.reshape(b.transpose(w), (units, 1, 1, depth)).constant
+    assert kernel
+    weights = b.constant(kernel, None, Quantization.of(np.broadcast_to(scales.scale, units)))
     image = b.reshape(x, (1, product(x.shape[:-1]), 1, depth))
-    y = b.weighted(
-        ops.Conv2D(padding="VALID"), image, b.constant(kernel.constant, None, scales), bias
-    )
-    return b.reshape(y, (*x.shape[:-1], units))
+    return b.reshape(b.conv_2d(image, weights, bias, stride=(1, 2)), (*x.shape[:-1], units))
