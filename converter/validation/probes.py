@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from ...schema import ops
-from ...schema.model import Operator, Signature, Subgraph, Tensor
+from ...schema.model import Model, Operator, Signature, Subgraph, Tensor
 from ...schema.tensor_types import STRING
 from .running import ModelFile, TemporaryFile
 
@@ -35,12 +35,17 @@ def computed_tensors(subgraph: Subgraph) -> dict[int, Operator]:
 
 
 def needed_operators(
-    operators: Sequence[Operator], wanted: Iterable[int], given: Iterable[int] = ()
+    model: Model, operators: Sequence[Operator], wanted: Iterable[int], given: Iterable[int] = ()
 ) -> list[Operator]:
-    """Those that make the tensors `wanted` from the ones `given`, and those that change state."""
+    """Those that make the tensors `wanted` from the ones `given`, and those that may change state."""
     needed, given, kept = set(wanted), set(given), []
+    stateful = {ops.CallOnce.code, ops.AssignVariable.code}
+    if any(op.code == ops.AssignVariable.code for s in model.subgraphs[1:] for op in s.operators):
+        stateful |= {ops.If.code, ops.While.code, ops.Composite.code}
     for operator in reversed(operators):
-        if not operator.outputs or any(i in needed and i not in given for i in operator.outputs):
+        if operator.code in stateful or any(
+            i in needed and i not in given for i in operator.outputs
+        ):
             kept.append(operator)
             needed.update(operator.inputs)
     return kept[::-1]
@@ -80,7 +85,7 @@ class Probe(TemporaryFile):
                 operators.append(Operator(ops.Add.code, [index, noise], [total], ops.Add.table))
 
         outputs = {tensor_key(index): index for index in shown}
-        operators = needed_operators(operators, outputs.values())
+        operators = needed_operators(file.model, operators, outputs.values())
         subgraphs = list(file.model.subgraphs)
         subgraphs[entry.subgraph] = Subgraph(
             original.name, tensors, list(inputs.values()), list(outputs.values()), operators

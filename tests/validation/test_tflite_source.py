@@ -172,20 +172,28 @@ def test_signatures_metadata_and_attachments_survive():
     assert result.attachments == model.attachments
 
 
-def test_variables_keep_their_state_from_call_to_call():
-    handle, stored = ops.VarHandle("total"), TensorType(F32, (3,))
+def test_signatures_share_variables_that_a_loop_changes():
+    handle, read = ops.VarHandle("total"), ops.ReadVariable(TensorType(F32, (3,)))
+    start = flatlite.Builder(Graph("start"))
+    start.emit_all(ops.AssignVariable(), [start.emit(handle), start.constant([1.0, 2, 3])])
 
-    def accumulate(b, x):
-        start = flatlite.Builder(Graph("start"))
-        start.emit_all(ops.AssignVariable(), [start.emit(handle), start.constant([1.0, 2, 3])])
+    def signature(turns):
+        b = flatlite.Builder()
+        x = b.input("x", (3,))
         b.emit_all(ops.CallOnce(start.finish({})), [])
         variable = b.emit(handle)
-        b.emit_all(ops.AssignVariable(), [variable, b.emit(ops.ReadVariable(stored), variable) + x])
-        return b.emit(ops.ReadVariable(stored), variable) * 2
 
-    runtime().load(flatlite.convert(written(as_built(accumulate, (3,)))).to_bytes())
-    totals = [runtime().run([np.ones(3, F32)])[0].tolist() for _ in range(2)]
-    assert totals == [[4, 6, 8], [6, 8, 10]]
+        def add(turn):
+            b.emit_all(ops.AssignVariable(), [variable, b.emit(read, variable) + x])
+            return [turn + 1]
+
+        b.while_loop(lambda turn: turn < turns, add, [0])
+        return b.finish({"y": b.emit(read, variable) * 2})
+
+    source = written(Export(Program({"once": signature(1), "thrice": signature(3)})).model)
+    runtime().load(flatlite.convert(source).to_bytes())
+    totals = [runtime().run([np.ones(3, F32)], signature=key)[0] for key in ("once", "thrice")]
+    assert np.array_equal(totals, [[4, 6, 8], [10, 12, 14]])
 
 
 @pytest.fixture

@@ -29,25 +29,30 @@ class Service:
         return f"onnxruntime {self.module.__version__}"
 
     def load(self, model: str | bytes, folder: str | None = None) -> None:
-        """Its optimizations stay off: they take longer than one run, and some change results."""
+        """From a path, or from bytes whose external data is in `folder`."""
         self.session = None
+        try:
+            self.session = self._session(model, folder)
+        except Exception as error:
+            # `onnx` stamps its newest file version on every model, and is often a release ahead.
+            if not (newest := re.search(r"max supported IR version: (\d+)", str(error))):
+                raise
+            if isinstance(model, str):
+                model, folder = Path(model).read_bytes(), os.path.dirname(model)
+            version = bytes([8, int(newest[1])])  # field 1 again, which replaces the first
+            self.session = self._session(model + version, folder)
+
+    def _session(self, model: str | bytes, folder: str | None) -> Any:
+        """Its optimizations stay off: they take longer than one run, and some change results."""
         settings = self.module.SessionOptions()
         settings.graph_optimization_level = self.module.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.intra_op_num_threads = min(_MOST_THREADS, (os.cpu_count() or 2) // 2 or 1)
         settings.log_severity_level = 4
         settings.add_session_config_entry("session.disable_prepacking", "1")
-        if folder := os.path.dirname(model) if isinstance(model, str) else folder:
+        if folder:
             key = "session.model_external_initializers_file_folder_path"
             settings.add_session_config_entry(key, folder)
-        try:
-            self.session = self.module.InferenceSession(model, settings, ["CPUExecutionProvider"])
-        except Exception as error:
-            # `onnx` stamps its newest file version on every model, and is often a release ahead.
-            if not (newest := re.search(r"max supported IR version: (\d+)", str(error))):
-                raise
-            data = Path(model).read_bytes() if isinstance(model, str) else model
-            data += bytes([8, int(newest[1])])  # field 1 again, which replaces the first
-            self.session = self.module.InferenceSession(data, settings, ["CPUExecutionProvider"])
+        return self.module.InferenceSession(model, settings, ["CPUExecutionProvider"])
 
     def run(self, inputs: dict[str, Any], names: list[str]) -> dict[str, Any]:
         """Those of the named tensors that NumPy can hold."""

@@ -34,7 +34,7 @@ def selected_entries(file: ModelFile, options: Options) -> list[Signature]:
     expect_names([*options.inputs, *options.outputs], known, "tensor")
     inputs = {name: known[name] for name in options.inputs}
     outputs = {name: known[name] for name in options.outputs} or entry.outputs
-    operators = needed_operators(subgraph.operators, outputs.values(), inputs.values())
+    operators = needed_operators(file.model, subgraph.operators, outputs.values(), inputs.values())
     used = {*outputs.values(), *(index for operator in operators for index in operator.inputs)}
     inputs |= {name: index for name, index in entry.inputs.items() if index in used}
     return [Signature(entry.key, entry.subgraph, inputs, outputs)]

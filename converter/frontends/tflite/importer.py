@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,7 @@ def import_program(file: ModelFile, options: Options) -> Program:
     shapes = input_shapes(declared, options)
     program, problems = Program({}, attachments=dict(model.attachments)), Problems()
     program.metadata = kept_metadata(model, options, program.notes)
+    shared = _Shared(model, options, problems, {})
     for entry in entries:
         subgraph, b = model.subgraphs[entry.subgraph], Builder()
         given = {}
@@ -58,7 +59,7 @@ def import_program(file: ModelFile, options: Options) -> Program:
                 shape = shapes[name]
             dtype, _, quantization = type_of(tensor)
             given[index] = b.input(name, shape, dtype, quantization)
-        importer = _Importer(model, options, problems, b, (entry.subgraph,))
+        importer = _Importer(shared, b, (entry.subgraph,))
         results = importer.values(given, list(entry.outputs.values()))
         if not problems:
             program.signatures[entry.key] = b.finish(dict(zip(entry.outputs, results, strict=True)))
@@ -80,6 +81,13 @@ def sizes_in_file(file: ModelFile, key: str, graph: Graph) -> dict[Symbolic, int
     }
 
 
+class _Shared(NamedTuple):
+    model: Model
+    options: Options
+    problems: Problems
+    initializers: dict[int, Graph]  # a copy for each signature would reset the state once each
+
+
 class _Failed(Exception):
     """A subgraph has operators that cannot be converted, and they have been noted."""
 
@@ -87,17 +95,15 @@ class _Failed(Exception):
 class _Importer:
     """Of one subgraph, the last of `callers`."""
 
-    def __init__(
-        self, model: Model, options: Options, problems: Problems, b: Builder, callers: Sequence[int]
-    ) -> None:
-        self.model, self.options, self.problems = model, options, problems
-        self.b, self.callers = b, callers
-        self.subgraph = model.subgraphs[callers[-1]]
+    def __init__(self, shared: _Shared, b: Builder, callers: Sequence[int]) -> None:
+        self.shared, self.b, self.callers = shared, b, callers
+        self.model, self.options, self.problems, self.initializers = shared
+        self.subgraph = self.model.subgraphs[callers[-1]]
         self.known: dict[int, Value | None] = {}  # None where the operator failed
 
     def values(self, given: Mapping[int, Value], wanted: list[int]) -> list[Any]:
         self.known = dict(given)
-        for operator in needed_operators(self.subgraph.operators, wanted, given):
+        for operator in needed_operators(self.model, self.subgraph.operators, wanted, given):
             tensors = [self.subgraph.tensors[index] for index in operator.outputs]
             name = tensors[0].name if tensors else ""
             with self.b.at(Origin(_name_of(operator), name)):
@@ -170,7 +176,9 @@ class _Importer:
             case ops.While():
                 return self._loop(op, operands)
             case ops.CallOnce():
-                return b.emit_all(ops.CallOnce(self._graph(op.initializer, [])), [])
+                if op.initializer not in self.initializers:
+                    self.initializers[op.initializer] = self._graph(op.initializer, [])
+                return b.emit_all(ops.CallOnce(self.initializers[op.initializer]), [])
         assert isinstance(op, ops.Composite)
         # A delegate may have a kernel for the whole, so it stays whole unless more is asked for.
         options = self.options
@@ -210,7 +218,7 @@ class _Importer:
         self, index: int, arguments: Sequence[Value], b: Builder | None = None
     ) -> list[Value]:
         callee, callers = self._callee(index), (*self.callers, index)
-        inner = _Importer(self.model, self.options, self.problems, b or self.b, callers)
+        inner = _Importer(self.shared, b or self.b, callers)
         results = inner.values(dict(zip(callee.inputs, arguments, strict=True)), callee.outputs)
         if None in results:
             raise _Failed
