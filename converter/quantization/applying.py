@@ -206,8 +206,10 @@ class Applier(WeightApplier):
                 x and (self.stored(x, dtype, common) if x.dtype == F32 else self.copy_of(x))
                 for x in node.inputs
             ]
-        if isinstance(node.op, ops.Clamp) and _already_clamped(inputs[0], node.op.interval):
-            return inputs
+        if isinstance(node.op, ops.Clamp):  # saturating does that, in an operator XNNPACK takes
+            for scale in (_scale(inputs[0]), self.scales.of(node.output, dtype)):
+                if _is_within(scale, dtype, node.op.interval):
+                    return [self.stored(node.inputs[0], dtype, scale)]
         types = [
             TensorType(dtype, y.shape, self._result_scale(node, y, inputs, dtype))
             if y.dtype == F32
@@ -273,6 +275,6 @@ def _scale(value: Value) -> Quantization:
     return value.quantization
 
 
-def _already_clamped(x: Value, interval: tuple[float, float]) -> bool:
-    (low, high), slack = encoding.reach(_scale(x), x.dtype), _scale(x).scale.item() / 2
+def _is_within(scale: Quantization, dtype: DType, interval: tuple[float, float]) -> bool:
+    (low, high), slack = encoding.reach(scale, dtype), scale.scale.item() / 2
     return interval[0] - slack <= low and high <= interval[1] + slack

@@ -13,7 +13,7 @@ from .limits import Interval
 _BINS = 256
 _MOST_BINNED = 1 << 15  # elements of one sample
 # Clipping errs in one direction over whole regions, so it adds up faster than rounding noise.
-_CLIPPING_PENALTY = 8.0
+_CLIPPING_PENALTY = 16.0
 _LEAST_WEIGHT = 0.1  # of the mean: an element that no sample found important may be in another
 
 

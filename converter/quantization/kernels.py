@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...schema import ops
 from ...schema.dims import at_least
-from ...schema.tensor_types import I8, I16, DType
+from ...schema.tensor_types import F32, I8, I16, DType, Quantization, TensorType
 from ..ir.graph import Node
+from ..targets.usage import Usage
 from .request import Request
 
 # SUM is garbage on the reference kernels, comparisons abort on large scales, and SCATTER_ND and
@@ -15,7 +18,6 @@ _UNTRUSTED = (
 )  # fmt: skip
 # These have an int16 kernel, though no version says so.
 _UNVERSIONED_INT16 = ops.Reshape, ops.TransposeConv, ops.SplitV, ops.SelectV2, ops.Gelu
-_NOT_ON_MICRO = ops.Exp, ops.Sqrt, ops.Log, ops.Gelu
 
 # XNNPACK takes these in float only, or eight bits are too few for their results, or the reference
 # kernels do not load their integer versions.
@@ -39,23 +41,28 @@ def has_integer_kernel(op: ops.Op, dtype: DType) -> bool:
     )
 
 
-def runs_in_integers(op: ops.Op, dtype: DType, request: Request) -> bool:
+def runs_in_integers(node: Node, dtype: DType, request: Request) -> bool:
     """On the requested target and release."""
-    if not isinstance(op, ops.Builtin) or not has_integer_kernel(op, dtype):
+    op, target = node.op, request.target
+    if not has_integer_kernel(op, dtype):
         return False
-    if request.target == "micro" and isinstance(op, _NOT_ON_MICRO):
-        return False
-    if isinstance(op, ops.Gelu) and dtype == I16:  # older releases load it, and fail when they run
-        return request.runtime_has("2.21")
-    version = op.versions.get(dtype, 1)
-    return all(request.runtime_has(release) for v, release in op.releases.items() if v <= version)
+    if target.name == "micro" and dtype == I8 and isinstance(op, ops.Unary):
+        return True  # if need be as a table, which legalizing makes
+
+    def retyped(type_: TensorType | None) -> Any:
+        is_real = type_ and type_.dtype == F32
+        return TensorType(dtype, type_.shape, Quantization.of(1)) if type_ and is_real else type_
+
+    usage = Usage.of(node)
+    inputs, outputs = (list(map(retyped, side)) for side in (usage.inputs, usage.outputs))
+    return target.refusal(usage._replace(inputs=inputs, outputs=outputs)) is None
 
 
 def is_better_in_float(node: Node, request: Request) -> bool:
     op = node.op
     if isinstance(op, ops.DepthwiseConv2D):
         _, height, width, _ = node.inputs[1].shape
-        return request.target == "cpu" and height * width > _MOST_FAST_TAPS
+        return request.target.name == "cpu" and height * width > _MOST_FAST_TAPS
     if isinstance(op, ops.Softmax) and request.io_dtype:  # it would be the only float operator
         return not at_least(_SAFE_SOFTMAX_LENGTH, node.output.shape[-1])
     return isinstance(op, _BETTER_IN_FLOAT)

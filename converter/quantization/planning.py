@@ -60,7 +60,7 @@ def float_form(node: Node, request: Request, wanted: Precision = Precision.DYNAM
     weights = node.inputs[1]
     is_tied = any(isinstance(user.op, ops.Gather) for user in weights.users)  # one copy serves both
     in_blocks = roles.is_pointwise(node) and weights.shape[-1] % INT4_BLOCK == 0 and not is_tied
-    is_dense = isinstance(node.op, ops.FullyConnected) or request.target == "cpu"
+    is_dense = isinstance(node.op, ops.FullyConnected) or request.target.name == "cpu"
     return wanted if wanted is Precision.INT4 and in_blocks and is_dense else Precision.DYNAMIC
 
 
@@ -83,7 +83,7 @@ def plan_weights(graph: Graph, request: Request) -> Plan:
 def obstacle(node: Node, precision: Precision, request: Request, ranges: Ranges) -> str | None:
     """Why the node cannot have an integer precision."""
     assert precision.dtype
-    if not kernels.runs_in_integers(node.op, precision.dtype, request) or node.is_quantized:
+    if not kernels.runs_in_integers(node, precision.dtype, request) or node.is_quantized:
         return f"{node.op.name} has no {precision.value} kernel that the target runs correctly"
     data = roles.float_operands(node)
     if isinstance(node.op, ops.Weighted):
@@ -111,7 +111,7 @@ def plan_integers(graph: Graph, request: Request, ranges: Ranges) -> Plan:
             continue
         plan[node] = float_form(node, request, pin or Precision.DYNAMIC)
         if obstacles and (pin or request.fallback != "float") and not _only_imports(node):
-            hint = None if request.target == "npu" else "--fallback float lets it run in float"
+            hint = None if request.target.name == "npu" else "--fallback float lets it run in float"
             error = Unsupported(str(obstacles[pin or choices[0]]), hint=None if pin else hint)
             problems.add(node.origin, error, node.inputs)
     problems.raise_if_any()

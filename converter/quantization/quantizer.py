@@ -18,7 +18,7 @@ from ..lowering.export import Export
 from ..options import Options
 from ..passes.driver import Rewriter, rewrite_graph
 from ..problems import Problems
-from ..stages import write
+from ..stages import legalize, write
 from ..targets import Target
 from ..validation.given import read_inputs
 from ..validation.made_up import STYLES, InputMaker
@@ -67,6 +67,7 @@ def quantize(
         outputs = [row for key in fits for row in _inner_scores(key, fitters[key], fits[key])]
         wanted = _outputs(runtime, path, program, fitters)
         program.signatures = {key: fitters[key].built(fit).graph for key, fit in fits.items()}
+        legalize(program, options, target)
         draft = path.with_name(path.name + ".quantized")  # the runtime still has the first open
         try:
             export = write(program, draft, target)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from ...schema.errors import UsageError
 from ...schema.tensor_types import I8, I16, U8, DType
 from ..options import Options
+from ..targets import Target, target_for
+from ..targets.releases import parse_release
 
 DEFAULT_MIN_SNR_DB = 8.0
 
@@ -41,7 +43,6 @@ _MODES = {
 }
 _PINS = {p.value: p for p in (Precision.FLOAT, Precision.DYNAMIC, Precision.INT16, Precision.INT8)}
 _IO_DTYPES = {"int8": I8, "uint8": U8, "int16": I16}
-_INTEGER_TARGETS = ("micro", "npu")
 
 
 @dataclass(frozen=True)
@@ -51,16 +52,15 @@ class Request:
     io_dtype: DType | None
     pins: dict[str, Precision]  # by pattern
     min_snr: float
-    target: str
-    release: tuple[int, ...] | None  # of the runtime that must run the file
+    target: Target
 
     @property
     def has_hybrid_kernels(self) -> bool:
         """Whether float data may meet quantized weights."""
-        return self.target not in _INTEGER_TARGETS
+        return self.target.falls_back
 
     def runtime_has(self, release: str) -> bool:
-        return self.release is None or self.release >= _numbers(release)
+        return not self.target.release or self.target.release >= parse_release(release)
 
 
 def check_request(options: Options) -> Request | None:
@@ -68,14 +68,14 @@ def check_request(options: Options) -> Request | None:
     if options.quantize is None:
         _refuse_any(options, "--quantize", "calibration", "io_type", "fallback", "precision")
         return None
-    precision, target = _MODES[options.quantize], options.target
+    precision, target = _MODES[options.quantize], target_for(options)
     if precision.dtype:
         _expect_calibration(options)
     else:
         _refuse_any(options, "--quantize int8 or int16x8", "io_type", "fallback")
-        if target in _INTEGER_TARGETS:
+        if not target.falls_back:
             raise UsageError(
-                f"--target {target} does not run --quantize {options.quantize}",
+                f"--target {target.name} does not run --quantize {options.quantize}",
                 hint="use --quantize int8 with --calibration",
             )
     min_snr = DEFAULT_MIN_SNR_DB if options.min_snr is None else options.min_snr
@@ -83,15 +83,15 @@ def check_request(options: Options) -> Request | None:
         raise UsageError(f"--min-snr must be a number of decibels, not {min_snr!r}")
     request = Request(
         precision,
-        options.fallback or ("none" if target in _INTEGER_TARGETS else "float"),
-        _IO_DTYPES.get(options.io_type or "") or (precision.dtype if target == "npu" else None),
+        options.fallback or ("float" if target.falls_back else "none"),
+        _IO_DTYPES.get(options.io_type or "")
+        or (precision.dtype if target.name == "npu" else None),
         {pattern: _pin(name, precision, target) for pattern, name in options.precision.items()},
         min_snr,
         target,
-        _numbers(options.runtime_version) if options.runtime_version else None,
     )
-    if target == "npu" and request.fallback == "float":
-        raise UsageError("--target npu runs no float operators", hint="use --fallback int16")
+    if target.name == "npu" and request.fallback == "float":
+        raise UsageError("--target npu runs no float operators")
     if precision is Precision.INT16 and request.io_dtype == U8:
         raise UsageError("int16x8 cannot have uint8 inputs and outputs", hint="use int8 or int16")
     if precision is Precision.INT4 and not request.runtime_has("2.18"):
@@ -100,10 +100,6 @@ def check_request(options: Options) -> Request | None:
             hint="use --quantize dynamic",
         )
     return request
-
-
-def _numbers(release: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in str(release).split(".") if part.isdecimal())
 
 
 def _refuse_any(options: Options, needed: str, *fields: str) -> None:
@@ -128,14 +124,14 @@ def _expect_calibration(options: Options) -> None:
         raise UsageError(f"calibration must be a path or an iterable, not {type(data).__name__}")
 
 
-def _pin(name: str, mode: Precision, target: str) -> Precision:
+def _pin(name: str, mode: Precision, target: Target) -> Precision:
     if name not in _PINS:
         raise UsageError(f"a layer's precision must be one of {', '.join(_PINS)}, not {name!r}")
     pinned = _PINS[name]
     if pinned.dtype and not mode.dtype:
         raise UsageError(f"a layer can be {name} only with --quantize int8 or int16x8")
-    if (pinned is Precision.DYNAMIC and target in _INTEGER_TARGETS) or (
-        pinned is Precision.FLOAT and target == "npu"
+    if (pinned is Precision.DYNAMIC and not target.falls_back) or (
+        pinned is Precision.FLOAT and target.name == "npu"
     ):
-        raise UsageError(f"--target {target} runs no {name} layers", hint="use int16")
+        raise UsageError(f"--target {target.name} runs no {name} layers")
     return pinned

@@ -36,7 +36,7 @@ class WeightStore:
         if precision not in (Precision.DYNAMIC, Precision.INT4) or not is_pointwise(node):
             return False
         return isinstance(node.op, ops.FullyConnected) or (
-            scales_dense_rows(self.request) and self.request.target == "cpu"
+            scales_dense_rows(self.request) and self.request.target.name == "cpu"
         )
 
     def encoded(self, node: Node, slot: int, precision: Precision) -> Weights:
