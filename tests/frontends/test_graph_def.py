@@ -158,6 +158,27 @@ def test_listed_values_repeat_the_last(converted):
     assert_close(run(model, X), [X * np.float32([1, 2, 2, 2, 2])])
 
 
+@pytest.mark.parametrize(
+    "type_, values, dtype",
+    [
+        ("HALF", "half_val: 49408", np.float16),
+        ("BFLOAT16", "half_val: 49184", np.float32),
+        ("BFLOAT16", r'tensor_content: "\040\300"', np.float32),
+        ("DOUBLE", "double_val: -2.5", np.float64),
+    ],
+)
+def test_other_floats_are_computed_in_float32(converted, type_, values, dtype):
+    declared, x = Text(f"type: DT_{type_}"), X.astype(dtype)
+    model = converted(
+        node("x", "Placeholder", dtype=declared),
+        node("k", "Const", value=Text(f"tensor {{ dtype: DT_{type_} {values} }}")),
+        node("y", "Mul", "x", "k", T=declared),
+        shape={"x": X.shape},
+    )
+    assert "computed in float32" in model.report["notes"][0]
+    assert_close(run(model, x), [x * dtype(-2.5)])
+
+
 def test_long_chain_in_reverse_order(converted):
     chain = [node(f"n{i + 1}", "Identity", f"n{i}") for i in range(3000)]
     model = converted(

@@ -13,7 +13,7 @@ from ....schema.errors import InvalidModel, Unsupported, require
 from ..file_kinds import check_model_file
 from ..protos import read_varint
 from .messages import messages
-from .tensors import array_from, dtype_of
+from .tensors import constant_from
 
 _FOOTER_BYTES = 48
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -51,7 +51,7 @@ class Checkpoint:
         if not 0 <= entry.offset <= entry.offset + entry.size <= len(self._shards[path]):
             raise _damaged(path)
         data = self._shards[path][entry.offset : entry.offset + entry.size]
-        return Constant(array_from(data, dtype_of(entry.dtype), entry.shape))
+        return constant_from(data, entry.dtype, entry.shape)
 
 
 def partitioned_variable() -> Unsupported:

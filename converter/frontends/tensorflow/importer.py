@@ -21,11 +21,19 @@ from .operators import control_flow
 from .operators.failures import Failed
 from .operators.table import find_operator, missing_operator
 from .reading import TensorFlowFile
-from .tensors import dtype_of, shape_of, tensor_value
+from .tensors import (
+    OTHER_FLOATS,
+    computed_dtype,
+    interface_dtype,
+    shape_of,
+    tensor_value,
+    type_name,
+)
 from .variables import VARIABLE_OPS, Variables
 
 PLACEHOLDER_OPS = "Placeholder", "PlaceholderV2"
 STRUCTURAL_OPS = *PLACEHOLDER_OPS, *VARIABLE_OPS, *FORWARDING_OPS, *CLOSING_OPS
+_TYPES = "T", "DstT", "type"  # attributes
 
 
 class _TooLarge(Exception):
@@ -76,6 +84,7 @@ class Importer:
         self.b, self.file, self.variables, self.inputs = b, file, variables, inputs
         self.tensors: dict[str, Any] = {}  # by label: all that are outside branches and loops
         self.producers: dict[str, tuple[Body, Tensor]] = {}  # of the same, if they are failures
+        self.types_met: set[str] = set()
         self._main_graph, self._depth = b.graph, 0
         self._unroll, self._in_loop = unroll, False
         self._dataflows: dict[Body, Dataflow] = {}
@@ -167,6 +176,10 @@ class Importer:
         if any(isinstance(x, Failed) for x in inputs[: operator.needed_inputs]):
             check_attributes(operator.importer, names)  # all that can be known without its inputs
             return Failed(None, None, inputs)
+        types = {type_name(node.attributes[n].type) for n in _TYPES if n in node.attributes}
+        self.types_met |= types
+        if node.op == "Bitcast" and not types.isdisjoint(OTHER_FLOATS):
+            raise Unsupported("the bits of floats other than float32 are not kept")
         attributes = {name: self._attribute(node, name) for name in names}
         if operator.importer is control_flow.loop:
             return self._while(inputs, attributes)
@@ -187,7 +200,7 @@ class Importer:
     def _attribute(self, node: Node, name: str) -> Any:
         decoders: dict[str, Callable[[Any], Any]] = {
             "s": text_of,
-            "type": dtype_of,
+            "type": lambda code: computed_dtype(interface_dtype(code)),
             "shape": shape_of,
             "tensor": lambda x: tensor_value(self.b, x, node.content if name == "value" else None),
             "func": lambda function: partial(self._call, node, text_of(function.name)),

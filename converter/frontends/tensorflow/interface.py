@@ -45,6 +45,9 @@ class Interface:
     declarations: dict[Tensor, Declaration]
     roots: list[Tensor]  # what to evaluate in the graph itself, to meet all of them
 
+    def declared(self, file: TensorFlowFile, tensor: Tensor) -> Declaration:
+        return self.declarations.get(tensor) or declaration(file, file.graph, tensor)
+
     def is_inside_functions(self, graph: Body) -> bool:
         return any(
             x.node not in graph.nodes for x in (*self.inputs.values(), *self.outputs.values())

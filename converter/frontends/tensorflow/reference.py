@@ -40,6 +40,8 @@ class TensorFlowReference(Reference):
         file, interface = self._source.file, self._source.interfaces[signature]
         if interface.is_inside_functions(file.graph):
             raise CheckFailed("TensorFlow cannot cut a model inside a function")
+        if self._source.types_met & {"float16", "bfloat16"}:
+            raise CheckFailed("TensorFlow would round every step to 16 bits")
         given = {interface.inputs[name]: array for name, array in inputs.items()}
         nodes = file.graph.needed_by((x.node for x in interface.roots), given, controls=True)
         names = {node.name for node in nodes}

@@ -4,46 +4,43 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ....schema.errors import Error, Unsupported
-from ....schema.tensor_types import DType
+from ....schema.tensor_types import F32
 from ...ir.builder import Builder
 from ...ir.composites.recurrent import unroll_limit
 from ...ir.graph import Graph, Program, Value
 from ...ir.labels import Origin
 from ...options import Options, expect_names
 from ...problems import Problems
-from ..input_shapes import Declared, input_shapes
 from ..source import Description, Reference, Source
 from .graphs import Tensor
 from .importer import PLACEHOLDER_OPS, STRUCTURAL_OPS, Importer
-from .interface import Declaration, Interface, declaration, interfaces, twins
+from .input_types import InputType, input_type, pinned_inputs
+from .interface import Interface, declaration, interfaces, twins
 from .operators.failures import Failed, causes
 from .operators.spectral import Complex
 from .operators.table import find_operator
 from .reading import TensorFlowFile
-from .tensors import dtype_of
+from .tensors import OTHER_FLOATS, computed_dtype, interface_dtype, type_name
 from .variables import Variables
 
 _NAMES_SHOWN = 8
 
 
-class _Input(NamedTuple):
-    dtype: DType
-    shape: Declared
-
-
 class TensorFlowSource(Source):
-    path: Path  # pyright: ignore[reportIncompatibleVariableOverride]
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(path, options)
+        self._path = path
+        self.types_met: set[str] = set()  # by `load`
 
     @cached_property
     def file(self) -> TensorFlowFile:
-        return TensorFlowFile(self.path)
+        return TensorFlowFile(self._path)
 
     @cached_property
     def interfaces(self) -> dict[str, Interface]:
@@ -54,11 +51,14 @@ class TensorFlowSource(Source):
         """What one signature changes, another may read."""
         return Variables(self.file, (x for each in self.interfaces.values() for x in each.roots))
 
+    @cached_property
+    def twins(self) -> dict[str, str]:
+        return twins(self.file, self.interfaces)
+
     def load(self) -> Program:
         inputs = {key: self._inputs(interface) for key, interface in self.interfaces.items()}
-        pinned = _pinned(inputs, self.options)
-        aliases = twins(self.file, self.interfaces)
-        graphs = {key: self._graph(key, pinned[key]) for key in inputs if key not in aliases}
+        pinned = pinned_inputs(inputs, self.options)
+        graphs = {key: self._graph(key, pinned[key]) for key in inputs if key not in self.twins}
         roots = (x.node for interface in self.interfaces.values() for x in interface.roots)
         given = {x for interface in self.interfaces.values() for x in interface.inputs.values()}
         notes = [
@@ -66,9 +66,14 @@ class TensorFlowSource(Source):
             for node in self.file.graph.needed_by(roots, given)
             if node.op == "PlaceholderWithDefault" and Tensor(node.name) not in given
         ]
-        return Program(graphs, notes=notes, aliases=aliases)
+        notes += [
+            f"the source's {name} values are computed in float32"
+            for name in OTHER_FLOATS
+            if name in self.types_met
+        ]
+        return Program(graphs, notes=notes, aliases=dict(self.twins))
 
-    def _inputs(self, interface: Interface) -> dict[str, _Input | Error]:
+    def _inputs(self, interface: Interface) -> dict[str, InputType | Error]:
         """A tensor that the model computes has the type that it is found to have, if it is."""
         graph, inputs = self.file.graph, {}
         computed = {
@@ -79,19 +84,18 @@ class TensorFlowSource(Source):
         }
         uncut = self._uncut(interface, computed) if computed else None
         for name, tensor in interface.inputs.items():
-            place = graph, tensor
             if uncut and name in computed:
                 expect_names([str(tensor)], uncut.tensors, "tensor")
                 if isinstance(value := uncut.tensors[str(tensor)], Value):
                     sizes = tuple(n if isinstance(n, int) else None for n in value.shape)
-                    inputs[name] = _Input(
+                    inputs[name] = InputType(
                         value.dtype, None if name in self.options.shape else sizes
                     )
-                    continue
-                place = uncut.producers.get(str(tensor), place)
-            inputs[name] = _typed(
-                interface.declarations.get(tensor) or declaration(self.file, *place)
-            )
+                else:
+                    place = uncut.producers.get(str(tensor), (graph, tensor))
+                    inputs[name] = input_type(declaration(self.file, *place))
+            else:
+                inputs[name] = input_type(interface.declared(self.file, tensor))
         return inputs
 
     def _uncut(self, interface: Interface, cuts: Mapping[str, Tensor]) -> Importer:
@@ -101,24 +105,24 @@ class TensorFlowSource(Source):
         roots += interface.roots if len(roots) < len(cuts) else []
         needed = graph.needed_by(x.node for x in roots)
         tensors = {n.name: Tensor(n.name) for n in needed if n.op in PLACEHOLDER_OPS}
-        inputs = {
-            name: _typed(interface.declarations.get(x) or declaration(self.file, graph, x))
-            for name, x in tensors.items()
-        }
-        importer = self._importer(tensors, _pinned({"": inputs}, Options())[""])
+        inputs = {name: input_type(interface.declared(self.file, x)) for name, x in tensors.items()}
+        importer = self._importer(tensors, pinned_inputs({"": inputs}, Options())[""])
         importer.values(roots)
         return importer
 
     def _importer(
-        self, tensors: Mapping[str, Tensor], inputs: Mapping[str, _Input | Error]
+        self, tensors: Mapping[str, Tensor], inputs: Mapping[str, InputType | Error]
     ) -> Importer:
         b, values = Builder(), {}
         for name, x in inputs.items():
-            failed = Failed(Origin("input", name), x) if isinstance(x, Error) else None
-            values[str(tensors[name])] = failed or b.input(name, x.shape, x.dtype)  # pyright: ignore
+            if isinstance(x, Error):
+                value = Failed(Origin("input", name), x)
+            else:
+                value = b.cast(b.input(name, x.shape or (), x.dtype), computed_dtype(x.dtype))
+            values[str(tensors[name])] = value
         return Importer(b, self.file, self.variables, values, unroll_limit(self.options))
 
-    def _graph(self, key: str, inputs: Mapping[str, _Input | Error]) -> Graph:
+    def _graph(self, key: str, inputs: Mapping[str, InputType | Error]) -> Graph:
         interface = self.interfaces[key]
         importer = self._importer(interface.inputs, inputs)
         roots = dict(zip(interface.roots, importer.values(interface.roots), strict=True))
@@ -130,6 +134,12 @@ class TensorFlowSource(Source):
         }
         if failures := causes(list(outputs.values())):
             self._refuse(key, failures, outputs)
+        self.types_met |= importer.types_met
+        for name, x in interface.outputs.items():
+            if x in roots and outputs[name].dtype == F32:
+                code = interface.declared(self.file, x).type_code
+                if type_name(code) in OTHER_FLOATS:
+                    outputs[name] = importer.b.cast(outputs[name], interface_dtype(code))
         if interface.is_inside_functions(self.file.graph):  # only now is it known what they need
             return importer.b.build(signatures={key: outputs}).main
         return importer.b.finish(outputs)
@@ -150,8 +160,7 @@ class TensorFlowSource(Source):
         hints = []
         if names := list(dict.fromkeys(convertible))[:_NAMES_SHOWN]:
             hints.append(f"these can be converted: --outputs {','.join(names)}")
-        if len(self.interfaces) > 1:
-            others = ", ".join(other for other in self.interfaces if other != key)
+        if others := ", ".join(x for x in self.interfaces if self.twins.get(x, x) != key):
             hints.append(f"this is signature {key!r}; --function picks another: {others}")
         try:
             problems.raise_if_any()
@@ -163,8 +172,7 @@ class TensorFlowSource(Source):
         for interface in self.interfaces.values():
             for types, tensors in (inputs, interface.inputs), (outputs, interface.outputs):
                 for name, x in tensors.items():
-                    declared = interface.declarations.get(x) or declaration(file, file.graph, x)
-                    types.setdefault(name, str(declared))
+                    types.setdefault(name, str(interface.declared(file, x)))
         nodes = file.graph.needed_by(
             x.node for each in self.interfaces.values() for x in each.roots
         )
@@ -187,46 +195,6 @@ class TensorFlowSource(Source):
         from .reference import TensorFlowReference
 
         return TensorFlowReference(self)
-
-
-def _typed(declared: Declaration) -> _Input | Error:
-    """What is wrong with an input matters only if an output needs it."""
-    try:
-        return _Input(dtype_of(declared.type_code), declared.shape)
-    except Unsupported as error:
-        return error
-
-
-def _pinned(
-    signatures: Mapping[str, Mapping[str, _Input | Error]], options: Options
-) -> dict[str, dict[str, _Input | Error]]:
-    """With `shape` and `dim` applied. Inputs that share a name but not a shape are KEY/NAME."""
-    shapes: dict[str, set[Any]] = {}
-    for inputs in signatures.values():
-        for name, x in inputs.items():
-            if isinstance(x, _Input):
-                shapes.setdefault(name, set()).add(x.shape)
-    result = {key: dict(inputs) for key, inputs in signatures.items()}
-    places: dict[str, list[tuple[str, str, _Input]]] = {}
-    for key, inputs in signatures.items():
-        for name, x in inputs.items():
-            if isinstance(x, Error):
-                options = replace(
-                    options, shape={n: s for n, s in options.shape.items() if n != name}
-                )
-                continue
-            unique = name if len(shapes[name]) == 1 else f"{key}/{name}"
-            if x.shape is None and unique not in options.shape:
-                result[key][name] = Unsupported(
-                    "its rank is not declared", hint=f"give --shape {unique}=SIZES"
-                )
-            else:
-                places.setdefault(unique, []).append((key, name, x))
-    declared = {unique: found[0][2].shape for unique, found in places.items()}
-    for unique, shape in input_shapes(declared, options).items():
-        for key, name, x in places[unique]:
-            result[key][name] = x._replace(shape=shape)
-    return result
 
 
 def _as_output(name: str, x: Any) -> Any:
