@@ -43,7 +43,7 @@ def unary(op_type, make=None, positive=False):
 
 def far_from_zero(x):
     """The runtimes' DIV overflows a shift for quotients far below one step."""
-    near = abs(x.array - x.quantization.zero_point.reshape(())) < 40
+    near = abs(x.array.astype(int) - x.quantization.zero_point.item()) < 40
     return x._replace(array=np.where(near, x.array + x.array.dtype.type(100), x.array))
 
 

@@ -39,7 +39,7 @@ def interpolated(function: Function, source: Grid, target: Grid) -> Function:
     def ends(grid: Grid) -> Array:
         return grid.scale * np.array([-32768 - grid.zero, 32767 - grid.zero], real)
 
-    (low, high), per_unit = ends(source), 65536 / np.diff(ends(target))
+    (low, high), per_unit = ends(source), real(65536) / np.diff(ends(target))
     step = (high - low) / real(512)
     knots = low + np.arange(513, dtype=real) * step
     exact, midway = function(knots) * per_unit, function(knots[:-1] + step / real(2)) * per_unit
