@@ -11,6 +11,7 @@ from .lowering.legalize import LEGALIZE, verify
 from .lowering.narrowing import NARROW, narrow_interface
 from .lowering.neutral_ops import LOWER
 from .options import Options
+from .passes.cpu_forms import CPU_FORMS
 from .passes.driver import rewrite
 from .passes.fuse import FUSE
 from .passes.layout import choose_layouts
@@ -32,6 +33,8 @@ def optimize(program: Program, options: Options, target: Target) -> None:
         _narrow(program, options, target)
     share_equal_constants(program)
     rewrite(program, FUSE, options, target)
+    if target.name == "cpu":
+        rewrite(program, CPU_FORMS, options, target)
     legalize(program, options, target.before_quantization() if options.is_integer else target)
 
 

@@ -113,7 +113,8 @@ def rewrite_graph(b: Rewriter, rules: Rules, problems: Problems) -> None:
         if results is not None:
             allowance -= 1
             assert allowance, f"rules undo each other at {node}"
-            users = [user for value in node.outputs for user in value.users]
+            made = (value for new in b.created for value in new.outputs)
+            users = [user for value in (*node.outputs, *made) for user in value.users]
             freed = b.replace_node(node, results) + b.graph.prune(b.created)
             # A value with one user left may now merge with it.
             lone = (value.only_user for value in (*freed, *results))

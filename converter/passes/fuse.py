@@ -13,10 +13,11 @@ from ..ir.graph import Node, Value
 from .cleanup import CLEANUP
 from .driver import Rewriter, Rules
 from .matching import either_order, is_plain, made_by, made_only_for
-from .moves import chains_to
+from .moves import chains_to, is_move
+from .slicing import SLICE_EARLY
 from .weights import INTO_WEIGHTS, has_own_weights
 
-FUSE = Rules(INTO_WEIGHTS, CLEANUP)
+FUSE = Rules(INTO_WEIGHTS, CLEANUP, SLICE_EARLY)
 
 _ACTIVATION_OF = {interval: name for name, interval in ops.ACTIVATIONS.items()}
 
@@ -158,13 +159,32 @@ def absorb_reshape(b: Rewriter, node: Node) -> Value | None:
     return None
 
 
-@FUSE.on(ops.Mul)
-def scale_before_moving(b: Rewriter, node: Node) -> Value | None:
-    """A scalar factor passes back through reshapes and transposes to the layer that absorbs it."""
-    for y, factor in either_order(node if is_plain(node, ops.Mul) else None):
-        if factor.scalar is None or y.shape != node.output.shape or 0 in y.shape:
+@FUSE.on(ops.Mul, ops.Div)
+def scale_at_the_layer(b: Rewriter, node: Node) -> Value | None:
+    """A scalar factor passes back through moves and matrix products to a layer that absorbs it."""
+    for y, factor in either_order(node if is_plain(node, ops.Mul, ops.Div) else None):
+        if not factor.scalar or y.shape != node.output.shape or y.dtype != F32:
             continue
-        source, move, steps = next(chains_to(y))
-        if steps and made_only_for(source, ops.Weighted) and all(len(x.users) == 1 for x in steps):
-            return move.build(b, source * factor.scalar)
+        multiplier = factor.scalar if isinstance(node.op, ops.Mul) else 1 / factor.scalar
+        if not 1e-9 < abs(multiplier) < 1e9:
+            continue
+        if product := made_only_for(y, ops.BatchMatMul):
+            for position, operand in enumerate(operands := list(product.inputs)):
+                if operands.count(operand) == 1 and (
+                    scaled := _scaled_layer(b, operand, multiplier)
+                ):
+                    operands[position] = scaled
+                    return b.emit(product.op, *operands)
+        elif is_move(y.op):
+            return _scaled_layer(b, y, multiplier)
     return None
+
+
+def _scaled_layer(b: Rewriter, y: Value, multiplier: float) -> Value | None:
+    """`y` times the number, if `y` is a layer's result, perhaps moved, that nothing else uses."""
+    if 0 in y.shape:
+        return None
+    source, move, steps = next(chains_to(y))
+    alone = all(len(step.users) == 1 for step in steps)
+    layer = made_only_for(source, ops.Weighted)
+    return move.build(b, source * multiplier) if alone and has_own_weights(layer) else None

@@ -7,7 +7,7 @@ transposes, which cancel against those already there when the graph is next clea
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from ...schema import ops
 from ...schema.tensor_types import Perm, inverse
@@ -105,10 +105,13 @@ def _cost_to_enter(value: Value, perm: Perm, region: dict[Node, None]) -> int:
         return typical_bytes(value) * (perm != tuple(sorted(perm)))
     padded = (1,) * (len(perm) - value.rank) + value.shape
     move = _follow(chain.move, [ops.Reshape(padded), ops.Transpose(perm)])
-    others = [user for user in value.users if user not in region]
-    # What others use as it is stays, whatever the region does.
-    stays = chain.move.reorders and bool(others) and move != chain.move._replace(shape=padded)
-    return typical_bytes(value) * (stays + (2 if move is None else move.reorders))
+    if move is None:
+        return 2 * typical_bytes(value)
+    # A reordering that other nodes need anyway costs nothing more.
+    start = Move.identity(chain.source.shape)
+    others = (_follow(start, path) for path in _paths_from(chain.source, region))
+    is_shared = any(other and other[:2] == move[:2] for other in others)
+    return typical_bytes(value) * (move.reorders and not is_shared)
 
 
 def _cost_to_leave(value: Value, perm: Perm, region: dict[Node, None]) -> int:
@@ -126,14 +129,14 @@ def _move_into(value: Value) -> Move | None:
     return next(chains_to(value)).move if is_move(value.op) and 0 not in value.shape else None
 
 
-def _paths_from(value: Value) -> Iterator[list[ops.Op]]:
+def _paths_from(value: Value, ignored: Container[Node] = ()) -> Iterator[list[ops.Op]]:
     """The reshapes and transposes between a value and each of their other users."""
     pending = [(user, []) for user in value.users if is_move(user.op)]
     while pending:
         node, before = pending.pop()
         path, users = [*before, node.op], node.output.users
         pending += [(user, path) for user in users if is_move(user.op)]
-        if not all(is_move(user.op) for user in users):
+        if any(not is_move(user.op) and user not in ignored for user in users):
             yield path
 
 

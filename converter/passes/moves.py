@@ -45,7 +45,7 @@ class Move(NamedTuple):
         assert isinstance(op, ops.Transpose)
         if _keeps_order(self.shape, op.perm):
             return self._replace(shape=ops.pick(self.shape, op.perm))
-        if (axes := self._pieces_by_axis()) is None:
+        if (axes := self.pieces_by_axis()) is None:
             return None
         pieces = [piece for axis in op.perm for piece in axes[axis]]
         return _merged(pieces, ops.pick(self.shape, op.perm))
@@ -55,7 +55,7 @@ class Move(NamedTuple):
 
     def as_reshape_then_transpose(self) -> Perm | None:
         """The perm of one transpose that, after some reshape, makes this move."""
-        axes = self._pieces_by_axis()
+        axes = self.pieces_by_axis()
         if axes is None or any(len(pieces) > 1 for pieces in axes):
             return None
         # A unit axis can go anywhere, so it stays behind its neighbour.
@@ -83,7 +83,7 @@ class Move(NamedTuple):
             return b.reshape(b.transpose(x, inverse(early)), self.shape)
         return b.reshape(b.transpose(b.reshape(x, self.factors), self.order), self.shape)
 
-    def _pieces_by_axis(self) -> list[list[_Piece]] | None:
+    def pieces_by_axis(self) -> list[list[_Piece]] | None:
         """The factors that make up each axis, split where an axis ends inside one."""
         pending = [_Piece((factor, 0), self.factors[factor]) for factor in reversed(self.order)]
         axes = []
@@ -103,6 +103,13 @@ class Move(NamedTuple):
                 else:
                     return None
         return None if pending else axes
+
+
+def common_refinement(before: Shape, after: Shape) -> list[Shape] | None:
+    """Each axis of `after`, a reshape of `before`, cut where an axis of `before` ends."""
+    factors = tuple(size for size in before if size != 1)
+    axes = Move(factors, tuple(range(len(factors))), after).pieces_by_axis()
+    return axes and [tuple(piece.size for piece in pieces) or (1,) for pieces in axes]
 
 
 class _Piece(NamedTuple):

@@ -10,11 +10,12 @@ from ...schema import ops
 from ...schema.tensor_types import F32
 from ..ir.composites.activations import tanh_softplus
 from ..ir.graph import Node, Value
-from ..ir.neutral import Softplus
+from ..ir.neutral import Normalize, Softplus
 from .canonical import CANONICAL
 from .cleanup import CLEANUP
 from .driver import Rewriter, Rules
 from .matching import either_order, is_number, is_plain, made_by, made_only_for
+from .moves import common_refinement
 
 SIMPLIFY = Rules(CANONICAL, CLEANUP)
 
@@ -27,6 +28,55 @@ def keep_reduced_axes(b: Rewriter, node: Node) -> Value | None:
         return None
     return b.reshape(
         b.emit_like(node, replace(node.op, keep_dims=True), *node.inputs), node.output.shape
+    )
+
+
+@SIMPLIFY.on(Normalize)
+def normalize_unmerged_axes(b: Rewriter, node: Node) -> Value | None:
+    """Axes that were merged only to be normalized together stay apart, free to be reordered."""
+    op, (x,) = node.op, node.inputs
+    assert isinstance(op, Normalize)
+    merging = made_by(x, ops.Reshape) if 0 not in x.shape else None
+    pieces = merging and common_refinement(merging.inputs[0].shape, x.shape)
+    if not merging or not pieces or all(len(pieces[axis]) == 1 for axis in op.axes):
+        return None
+    owners = [axis for axis, sizes in enumerate(pieces) for _ in sizes]
+    axes = [at for at, owner in enumerate(owners) if owner in op.axes]
+    apart = b.reshape(merging.inputs[0], [size for sizes in pieces for size in sizes])
+    return b.reshape(b.normalize(apart, axes, op.epsilon), x.shape) if apart.rank <= 5 else None
+
+
+@SIMPLIFY.on(ops.SelectV2)
+def guard_masked_rows(b: Rewriter, node: Node) -> Value | None:
+    """PyTorch zeroes attention weights that are NaN. Only rows that the mask shuts wholly are."""
+    is_nan, zero, weights = node.inputs
+    test, softmax = made_by(is_nan, ops.NotEqual), made_by(weights, ops.Softmax)
+    if not (test and softmax and is_number(zero, 0)) or test.inputs != [weights, weights]:
+        return None
+    (logits,) = softmax.inputs
+    if zero.rank > weights.rank or softmax.op != ops.Softmax():
+        return None
+    if _is_product(logits):
+        return weights
+    for scores, mask in either_order(made_by(logits, ops.Add)):
+        if _is_product(scores) and mask.rank and mask.shape[-1] == logits.shape[-1]:
+            if _is_finite_choice(mask):
+                return weights
+            is_open = b.reduce_max(mask, -1, keep_dims=True) > -np.inf
+            return b.softmax(scores + b.select(is_open, mask, 0)) * b.cast(is_open, F32)
+    return None
+
+
+def _is_product(scores: Value) -> bool:
+    scaled = made_by(scores, ops.Mul, ops.Div)
+    factors = (x for x, factor in either_order(scaled) if factor.scalar)
+    return made_by(next(factors, scores), ops.BatchMatMul) is not None
+
+
+def _is_finite_choice(mask: Value) -> bool:
+    choice = made_by(mask, ops.SelectV2)
+    return bool(choice) and all(
+        x.scalar is not None and np.isfinite(x.scalar) for x in choice.inputs[1:]
     )
 
 

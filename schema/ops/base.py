@@ -77,8 +77,6 @@ class Builtin(Op):
     dtypes: ClassVar[tuple[DType, ...] | None] = None
     versions: ClassVar[Mapping[DType, int]] = {}  # by the first input's type; otherwise 1
 
-    releases: ClassVar[Mapping[int, str]] = {}
-
     def __init_subclass__(cls) -> None:
         if "code" in vars(cls):
             BUILTINS[cls.code] = cls
