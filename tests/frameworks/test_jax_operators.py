@@ -192,8 +192,8 @@ def test_one_file_serves_every_size(function):
     exported = jax.export.export(jax.jit(function))(spec)
     model = convert(exported)
     for x in (random(2, 5, 4), random(3, 8, 4)):
-        assert_close(run(model, x), jax.tree.leaves(function(x)))
+        assert_close(run(model, x), jax.tree.leaves(exported.call(x)))
 
     pinned = convert(exported, dim={"batch": 3, "time": 8})
-    assert_close(run(pinned, x), jax.tree.leaves(function(x)))
+    assert_close(run(pinned, x), jax.tree.leaves(exported.call(x)))
     assert "SHAPE" not in op_names(pinned)

@@ -140,7 +140,7 @@ _CHLO_UNARY: dict[str, Callable[[Any, Value], Value]] = {
     "atanh": special.atanh,
     "cosh": special.cosh,
     "erf": Builder.erf,
-    "erfc": special.erfc,
+    "erfc": Builder.erfc,
     "is_inf": special.is_inf,
     "is_neg_inf": lambda b, x: b.equal(x, -math.inf),
     "is_pos_inf": lambda b, x: b.equal(x, math.inf),
