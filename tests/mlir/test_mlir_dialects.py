@@ -167,7 +167,9 @@ def test_operation(case):
     ],
 )
 def test_referenced_function(call):
-    converted(f"%r = {call} : (X) -> R", -X, X, more=function("X", "R", "%r = arith.negf %x : R", "inner"))
+    converted(
+        f"%r = {call} : (X) -> R", -X, X, more=function("X", "R", "%r = arith.negf %x : R", "inner")
+    )
 
 
 class Indexing:
@@ -179,21 +181,32 @@ class Indexing:
         axes = rng.permutation(self.x.ndim).tolist()
         self.paired = axes[: int(self.x.ndim > 1 and rng.random() < 0.4)]
         self.indexed = axes[len(self.paired) :][: rng.integers(1, 4)]
-        self.sizes = [1 if a in self.paired else rng.choice([1, 2, n]) for a, n in enumerate(self.x.shape)]
-        self.collapsed = sorted(a for a in axes[len(self.paired) :] if self.sizes[a] == 1 and rng.random() < 0.7)
+        self.sizes = [
+            1 if a in self.paired else rng.choice([1, 2, n]) for a, n in enumerate(self.x.shape)
+        ]
+        self.collapsed = sorted(
+            a for a in axes[len(self.paired) :] if self.sizes[a] == 1 and rng.random() < 0.7
+        )
         self.batch = [*rng.integers(1, 4, rng.integers(3)), *(self.x.shape[a] for a in self.paired)]
         self.starts = rng.integers(-1, 5, (*self.batch, len(self.indexed)), np.int32)
         self.vector_axis = int(rng.integers(len(self.batch) + 1))
         self.indices = np.moveaxis(self.starts, -1, self.vector_axis)
-        self.paired_indices = [len(self.batch) - (self.vector_axis == len(self.batch))] * len(self.paired)
+        self.paired_indices = [len(self.batch) - (self.vector_axis == len(self.batch))] * len(
+            self.paired
+        )
         self.kept = [a for a in range(self.x.ndim) if a not in self.collapsed + self.paired]
-        self.window_axes = sorted(rng.permutation(len(self.batch + self.kept))[: len(self.kept)].tolist())
+        self.window_axes = sorted(
+            rng.permutation(len(self.batch + self.kept))[: len(self.kept)].tolist()
+        )
 
     def windows(self):
         """Each batch position with its start in the operand."""
         for position in itertools.product(*map(range, self.batch)):
             start = np.zeros(self.x.ndim, int)
-            start[self.indexed], start[self.paired] = self.starts[position], position[-1:] * len(self.paired)
+            start[self.indexed], start[self.paired] = (
+                self.starts[position],
+                position[-1:] * len(self.paired),
+            )
             yield position, start
 
     def box(self, start):
@@ -291,7 +304,10 @@ def test_scale_passes_through(name):
 
 def test_quantized_convolution_keeps_its_scales():
     scales = np.float32([0.01, 0.02, 0.03, 0.04])
-    weights, bias = steps(KERNEL, scales[:, None, None, None], 0).clip(-127), np.int32([5, -900, 0, 70])
+    weights, bias = (
+        steps(KERNEL, scales[:, None, None, None], 0).clip(-127),
+        np.int32([5, -900, 0, 70]),
+    )
     per_axis = ", ".join(map(str, scales))
     x, y = tensor(IMAGE.shape, Q), tensor(CONVOLVED.shape, OTHER_Q)
     w = tensor(KERNEL.shape, f"!quant.uniform<i8<-127:127>:f32:0, {{{per_axis}}}>")
@@ -311,7 +327,9 @@ def test_quantized_convolution_keeps_its_scales():
     assert_close(run(model, steps(IMAGE)), [steps(real, 0.25, 4)], steps=1)
     (subgraph,) = read_model(model.to_bytes()).subgraphs
     (convolution,) = subgraph.operators
-    np.testing.assert_array_equal(subgraph.tensors[convolution.inputs[1]].type.quantization.scale, scales)
+    np.testing.assert_array_equal(
+        subgraph.tensors[convolution.inputs[1]].type.quantization.scale, scales
+    )
 
 
 def test_narrow_range_is_kept():

@@ -20,7 +20,9 @@ BROKEN = function([T], T, "%r = stablehlo.abs %x :", "broken")
 
 
 def names(model):
-    (signature,) = flatlite.Interpreter(model_content=model.to_bytes()).get_signature_list().values()
+    (signature,) = (
+        flatlite.Interpreter(model_content=model.to_bytes()).get_signature_list().values()
+    )
     return sorted(signature["inputs"]), sorted(signature["outputs"])
 
 
@@ -137,7 +139,10 @@ def body(text):
 
 ERRORS = {
     "syntax": (body(f"%r = stablehlo.abs %x ; {T}"), "line 2, column 23: expected an operand"),
-    "truncated": (NEGATE[:-2], "line 4, column 1: expected '}' after func.return, but found the end"),
+    "truncated": (
+        NEGATE[:-2],
+        "line 4, column 1: expected '}' after func.return, but found the end",
+    ),
     "undefined": (body(f"%r = stablehlo.abs %w : {T}"), "line 2, column 20: %w is not defined"),
     "redefined": (body(f"%x = stablehlo.abs %x : {T}"), "line 2, column 1: %x is defined twice"),
     "operand_type": (
@@ -260,7 +265,7 @@ def test_describe_and_register_op(monkeypatch):
     assert (description.operators.total(), description.unsupported) == (3, ["my.scale"])
 
     flatlite.register_op("my.scale", lambda b, x, *, factor: x * factor)
-    call = f'stablehlo.custom_call @my.scale(%0) {{backend_config = {{factor = 2.5}}}} : ({T})'
+    call = f"stablehlo.custom_call @my.scale(%0) {{backend_config = {{factor = 2.5}}}} : ({T})"
     for text in (UNKNOWN_BETWEEN, re.sub(r'"my.scale".*\)', call, UNKNOWN_BETWEEN)):
         assert_close(run(convert(text), X), [-2.5 * abs(X)])
 

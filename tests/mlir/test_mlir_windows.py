@@ -90,7 +90,9 @@ STEPS = np.random.default_rng(0).integers(-128, 128, X.shape, np.int8)
 
 def quantized_pool(initial, result_shape, padding=""):
     scalar, types = tensor((), QUANTIZED), [tensor(s, QUANTIZED) for s in (X.shape, result_shape)]
-    constant = f"%y = stablehlo.constant() {{value = dense<{initial}> : tensor<i8>}} : () -> {scalar}"
+    constant = (
+        f"%y = stablehlo.constant() {{value = dense<{initial}> : tensor<i8>}} : () -> {scalar}"
+    )
     body = f"""{constant if initial else ""}
       %r = "stablehlo.reduce_window"(%x, %y) {reducer("maximum", scalar)} {{
         window_dimensions = dense<[1, 3, 4, 1]> : tensor<4xi64>,

@@ -22,7 +22,9 @@ from .syntax.tree import Operation
 class MlirSource(Source):
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__(source if isinstance(source, Path) else None, options)
-        self._source = source.encode() if isinstance(source, str) else source
+        if hasattr(source, "as_text"):  # what `jax.jit(f).lower(...)` returns
+            source = source.as_text(debug_info=True)
+        self._source = source.encode(errors="replace") if isinstance(source, str) else source
 
     @cached_property
     def _content(self) -> memoryview | JaxModel:

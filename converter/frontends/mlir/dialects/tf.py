@@ -24,6 +24,8 @@ _LAST_RESULT_TYPE = "out_idx", "index_type", "Targmax"
 
 
 def importer_for(name: str) -> Callable[..., Any] | None:
+    if name in ("NoOp", "Assert") and not find_operator(name):  # they compute nothing
+        return lambda b, *inputs, **attributes: []
     return partial(_import, name) if find_operator(name.removesuffix("Region")) else None
 
 

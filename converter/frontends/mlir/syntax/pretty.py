@@ -238,7 +238,10 @@ class Parser(OperationParser):
         return Region(arguments)
 
     def _constant(self, operation: Operation) -> Types:
-        operation.attributes = self.optional_dictionary()
+        if self.accept("("):  # the form for a type that the value cannot have, a quantized one
+            self.expect(")")
+        self.properties(operation)
+        operation.attributes |= self.optional_dictionary()
         if self.accept(":"):
             return self.function_type().results
         if self.kind == "number":
