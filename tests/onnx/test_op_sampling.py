@@ -151,7 +151,7 @@ def test_long_transforms_keep_their_accuracy(length):
     "target, expected",
     [
         ("cpu", [[[0, 0, 1], [0, 0, 2]]]),
-        ("gpu", [[[0, 0, 1], [0, 0, 2], [0, 0, 0]], np.int32(2)]),
+        ("gpu", [np.int32([[0, 0, 1], [0, 0, 2], [0, 0, 0]]), np.int32(2)]),
     ],
 )
 def test_suppression_is_padded_only_for_a_static_target(target, expected):

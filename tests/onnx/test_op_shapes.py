@@ -151,7 +151,28 @@ INDEXING = [
 
 # Tensors that are empty by their shape, or turn out to be.
 NOTHING = "c = Greater(x, big) m = ReduceMax<keepdims=0>(c, one) e = Compress<axis=0>(x, m)"
+REGIONS = "n = NonZero(m) i = Squeeze(n, zero) g = Gather(image, i)"
 EMPTY = [
+    *(
+        case(
+            "float[S,4] x, float[2,2,5,6] image",
+            f"{NOTHING} {REGIONS} {nodes}",
+            20,
+            big=100.0,
+            one=[1],
+            zero=[0],
+            w=random(2, 2, 3, 3),
+            s=[1.0, 1.0, 2.0, 2.0],
+        )
+        for nodes in [
+            "y = RoiAlign<sampling_ratio=2, output_height=2>(image, e, i)",
+            "y = RoiAlign(image, e, i)",
+            "y = Conv<pads=[1, 1, 1, 1]>(g, w)",
+            "y = ConvTranspose<strides=[2, 2]>(g, w)",
+            "y = MaxPool<kernel_shape=[2, 2]>(g)",
+            'y = Resize<mode="linear">(g, "", s)',
+        ]
+    ),
     case("float[N,0,3] x, float[N,S,3] z", "y0 = Concat<axis=1>(x, z) y1 = ReduceSum(x, k)", k=[1]),
     case(
         "float[2,0] x",

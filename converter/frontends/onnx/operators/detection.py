@@ -33,10 +33,8 @@ def non_max_suppression(
     if center_point_box:
         centers, halves = boxes[..., :2], boxes[..., 2:] / 2
         boxes = b.concatenate([centers - halves, centers + halves], -1)
-    most, static = (
-        minimum(b.dims_of(limit)[0], 2**30) if limit else 0,
-        b.options.target != "cpu" and not b.in_subgraph,
-    )
+    most = minimum(b.dims_of(limit)[0], 2**30) if limit else 0
+    static = b.options.target != "cpu" and not b.in_subgraph
     settings = most, overlap or 0.0, threshold or -math.inf, static
     rows, count = suppression.selected_rows(
         b, *suppression.suppress_per_class(b, boxes, scores, *settings), static
