@@ -17,9 +17,7 @@ from .given import as_array, fits, fitted
 from .loops import LoopGuard
 from .made_up import STYLES, InputMaker
 from .mapping import InterfaceMapping
-from .metrics import difference, is_telling
-
-_LEAST_REACTION = 1e-2  # of the peak
+from .metrics import is_telling
 
 
 @dataclass
@@ -67,7 +65,7 @@ class Cases:
             self._sizes = [self.maker.sizes_of(self.given, sizes)]
         else:
             self._sizes = self.maker.sizes()
-        others = [] if self.given else self.maker.other_sizes()
+        others = [] if self.given or not self.maker.smallest else self.maker.other_sizes()
         self._other_sizes = [sizes for sizes in others if sizes not in self._sizes]
 
     @property
@@ -96,17 +94,11 @@ class Cases:
             raise refusals[0]
         return cases
 
-    def reacts(self, reference: Reference, case: Case) -> bool:
-        """Whether other inputs change the outputs. With random weights the signal may die out on
-        the way, and then equal outputs say nothing of the first layers."""
-        if case.origin != "made up" or not self.types:
-            return True
-        try:
-            other = self._case(reference, case.sizes, case.style, seed=1)
-        except CheckFailed:
-            return True
-        changes = (difference(other.expected[name], x) for name, x in case.expected.items())
-        return any(change.relative_error > _LEAST_REACTION for change in changes)
+    def spare_inputs(self) -> dict[str, Array] | None:
+        """Like the first made-up inputs, with other values."""
+        if self.given or self._examples or not self.types or self._guard.is_needed:
+            return None
+        return self.maker.make(self._sizes[0], seed=1)
 
     def others(self, reference: Reference, case: Case) -> Iterator[Case]:
         """The case's sizes with each later style of values that the reference takes."""
@@ -132,8 +124,8 @@ class Cases:
             raise refusal
         return max(found, key=lambda case: case.is_finite)
 
-    def _case(self, reference: Reference, sizes: SizeChoice, style: int, seed: int = 0) -> Case:
-        inputs = self.maker.make(sizes, style, seed) | self.given
+    def _case(self, reference: Reference, sizes: SizeChoice, style: int) -> Case:
+        inputs = self.maker.make(sizes, style) | self.given
         if not self.is_given:
             self._guard.refuse_endless(inputs)
         origin = "given" if self.is_given else "made up"

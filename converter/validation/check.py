@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -39,7 +39,7 @@ class Check:
         self.source, self.options = source, options
         self._cases: dict[str, Cases] = {}
         self._answers: dict[str, Future[list[Case]]] = {}
-        self._reactions: Future[dict[str, bool]] | None = None
+        self._spare: dict[str, dict[str, Array]] = {}
         self._metadata: Mapping[str, bytes] = {}
         with ExitStack() as resources:
             self._thread = resources.enter_context(ThreadPoolExecutor(1))
@@ -67,7 +67,6 @@ class Check:
         if self.reference:
             for key, cases in self._cases.items():
                 self._answers[key] = self._thread.submit(cases.answered, self.reference)
-            self._reactions = self._thread.submit(self._react, self.reference)
 
     def finish(self, path: Path) -> dict[str, Any]:
         """What was checked and found, for the report. Raises `CheckFailed`."""
@@ -80,18 +79,20 @@ class Check:
             "reason": None,
             "runs": [],
         }
+        self._spare = {key: self._spare_outputs(file, key) for key in self._cases}
+        wait(self._answers.values())  # a reference serves one thread at a time
         for key in self._cases:
             if reason := self._compare_with_source(file, key, report):
                 report |= {"compared_with_source": False, "reason": reason}
                 self._compare_with_unoptimized(file, key, report)
         return report
 
-    def _react(self, reference: Reference) -> dict[str, bool]:
-        return {
-            key: self._cases[key].reacts(reference, answers.result()[-1])
-            for key, answers in self._answers.items()
-            if not answers.exception()
-        }
+    def _spare_outputs(self, file: ModelFile, key: str) -> dict[str, Array]:
+        """The file's outputs for other inputs than those it is compared on."""
+        with suppress(CheckFailed):
+            if inputs := self._cases[key].spare_inputs():
+                return self.runner.run(file, key, self._fed(file, key, inputs))
+        return {}
 
     def _compare_with_source(self, file: ModelFile, key: str, report: dict[str, Any]) -> str | None:
         """Returns why it cannot, if so."""
@@ -165,9 +166,8 @@ class Check:
         )
 
     def _decide(self, comparison: Comparison) -> Verdict:
-        _ = comparison.results  # the file runs while the reference may still be busy
-        reacts = self._reactions.result().get(comparison.key, True) if self._reactions else True
-        return decide(comparison, lambda: self.source.load().signatures[comparison.key], reacts)
+        key = comparison.key
+        return decide(comparison, lambda: self.source.load().signatures[key], self._spare[key])
 
     def _comparison(
         self, file: ModelFile, key: str, case: Case, reference: Reference

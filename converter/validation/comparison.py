@@ -155,8 +155,9 @@ class Comparison:
             got, opened = self.results[name], self._accumulated[tensor_key(index)]
             return self._judge(index, got, opened, self.layer_tolerance, shaken).agrees
 
-        # Integer kernels differ by a step when a delegate splits the graph otherwise.
-        doubted = [name for name in self.expected if not self.steps and not agrees(name)]
+        if self.steps or self._hybrid:  # those round otherwise when a delegate takes other parts
+            return False
+        doubted = [name for name in self.expected if not agrees(name)]
         shaken = self._shaken_results(self.file, self.inputs, doubted) if doubted else {}
         return not all(agrees(name, results) for name, results in shaken.items())
 
@@ -164,7 +165,8 @@ class Comparison:
         self, index: int, got: Array, want: Array, limit: Tolerance, shaken: Sequence[Array] = ()
     ) -> Judgement:
         type_ = self.subgraph.tensors[index].type
-        limit = limit._replace(relative=HYBRID_TOLERANCE) if index in self._hybrid else limit
+        if index in self._hybrid and limit is not self.tolerance:  # for a layer, not a whole model
+            limit = limit._replace(relative=HYBRID_TOLERANCE)
         return judge(got, want, type_, self.steps.get(index), limit, shaken)
 
     @cached_property

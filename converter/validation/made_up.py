@@ -54,7 +54,7 @@ class InputMaker:
         self.smallest = self._rules.smallest()
         self._sums = _sums_of_sizes(graph) if len(self.smallest) > 2 else []
         # Whether the model may be right to refuse some values.
-        self.has_conditions = bool(graph.definitions) or any(
+        self.has_conditions = bool(graph.definitions or self.smallest) or any(
             self._uses[name].limits or (type_.dtype.kind in "iu" and not type_.quantization)
             for name, type_ in self.types.items()
         )
@@ -69,12 +69,9 @@ class InputMaker:
 
     def other_sizes(self) -> list[SizeChoice]:
         """To try if the model refuses those."""
-        sizes = self._grown(1, (3, 1))
-        return [
-            sizes,
-            *itertools.islice(self._with_sums(sizes, self.smallest), _MOST_GUESSES),
-            self.smallest,
-        ]
+        small, large = self._grown(1, (3, 1)), self._grown(15, (127, 15, 3))
+        guesses = itertools.islice(self._with_sums(small, self.smallest), _MOST_GUESSES)
+        return [small, *guesses, self.smallest, large]
 
     def _with_sums(self, sizes: SizeChoice, symbols: Iterable[Dim]) -> Iterator[SizeChoice]:
         """A decoder's mask spans its past and new tokens, though no shape in it need say so."""

@@ -37,7 +37,7 @@ def computed_tensors(subgraph: Subgraph) -> dict[int, Operator]:
 def needed_operators(
     model: Model, operators: Sequence[Operator], wanted: Iterable[int], given: Iterable[int] = ()
 ) -> list[Operator]:
-    """Those that make the tensors `wanted` from the ones `given`, and those that may change state."""
+    """Those that make the tensors `wanted` from the ones `given`, or may change state."""
     needed, given, kept = set(wanted), set(given), []
     stateful = {ops.CallOnce.code, ops.AssignVariable.code}
     if any(op.code == ops.AssignVariable.code for s in model.subgraphs[1:] for op in s.operators):

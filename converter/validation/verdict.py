@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...schema.errors import CheckFailed
+from ...schema.tensor_types import Array
 from ..ir.graph import Graph
 from .comparison import Comparison, Layer
-from .metrics import Difference, is_telling
+from .metrics import Difference, difference, is_telling
 from .tolerances import Tolerance
 
+_LEAST_REACTION = 1e-2  # of the peak
 _MOST_UNDECIDED = 0.5
 _CLEAR_SNR_DB = 30  # no chance agreement, whatever rounding could have done
 
@@ -24,9 +26,14 @@ class Verdict(NamedTuple):
 
 
 def decide(
-    comparison: Comparison, source_graph: Callable[[], Graph] | None, reacts: bool = True
+    comparison: Comparison,
+    source_graph: Callable[[], Graph] | None,
+    spare: Mapping[str, Array] | None = None,
 ) -> Verdict:
-    """`reacts` says that the outputs were seen to depend on the inputs."""
+    """`spare` holds the outputs for other inputs. With random weights the signal may die out on
+    the way, and outputs that do not react to the inputs say nothing of the first layers."""
+    changes = (difference(x, comparison.results[name]) for name, x in (spare or {}).items())
+    reacts = not spare or any(change.relative_error > _LEAST_REACTION for change in changes)
     differing = [name for name, output in comparison.outputs.items() if not output.agrees]
     if not differing and reacts and all(map(is_telling, comparison.expected.values())):
         return Verdict()
