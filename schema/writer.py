@@ -196,7 +196,12 @@ class _Encoder:
         fields = {k: self.vector(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
         key = table, *fields.items()
         if key not in self.shared:
-            self.shared[key] = self.table(table, **fields)
+            try:
+                self.shared[key] = self.table(table, **fields)
+            except (struct.error, OverflowError, TypeError):
+                raise Unsupported(
+                    f"a setting is too large for TFLite's {table}: {options}"
+                ) from None
         return self.shared[key]
 
     def opcode(self, names: tuple[str, str | None], index: int) -> int:

@@ -33,6 +33,7 @@ from .neutral import DefineSymbol, Sizes
 Operand: TypeAlias = Value | ArrayLike | Symbolic
 
 _SHARED_BYTES = 256
+_MAX_RUN_TIME_SIZES = 4096
 
 
 class Emitting:
@@ -98,6 +99,7 @@ class Emitting:
         require(x.dtype.kind in "iu", f"sizes must be integers, not {x.type}")
         if (known := known_sizes(x) if x.constant is None else x.constant.array) is not None:
             return tuple(known.ravel().tolist())
+        require(x.type.size <= _MAX_RUN_TIME_SIZES, f"{x.type} is too long to be a list of sizes")
         x = self.local(x)
         if x not in self._elements:
             self._elements[x] = symbols = tuple(fresh_symbol(least) for _ in range(x.type.size))

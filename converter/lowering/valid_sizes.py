@@ -10,6 +10,7 @@ from ...schema.dims import (
     Dim,
     Requirement,
     Symbolic,
+    divide_exactly,
     recorded_requirements,
     substitute,
     symbols_in,
@@ -91,9 +92,8 @@ class SizeRules:
         for rule in self._rules:
             if isinstance(rule, Requirement) and (strict or not rule.broadcast):
                 gap = substitute(rule.a - rule.b, ties)
-                for symbol, sign in itertools.product(symbols_in([gap])[::-1], (1, -1)):
-                    solved = symbol - sign * gap
-                    if symbol not in symbols_in([solved]) and _adds_up(solved):
+                for symbol in symbols_in([gap])[::-1]:
+                    if (solved := _solved(gap, symbol)) is not None and _adds_up(solved):
                         ties = {s: substitute(size, {symbol: solved}) for s, size in ties.items()}
                         ties[symbol] = solved
                         break
@@ -113,6 +113,13 @@ class SizeRules:
         self._rules.remove(broken)  # what failed once is likely to fail next
         self._rules.insert(0, broken)
         return None
+
+
+def _solved(zero: Dim, symbol: Symbolic) -> Dim | None:
+    """The symbol in terms of the others, if the expression is a multiple of it plus those."""
+    factor = zero.terms.get((symbol.atom,), 0) if isinstance(zero, Symbolic) and symbol.atom else 0
+    rest = zero - factor * symbol
+    return None if symbol in symbols_in([rest]) else divide_exactly(-rest, factor)
 
 
 def _adds_up(size: Dim) -> bool:

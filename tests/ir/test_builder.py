@@ -140,3 +140,11 @@ def test_composite_for_an_unknown_source_operator(monkeypatch):
     assert op_names(model) == ["MUL", "LOGISTIC", "MUL"]
     assert not model.report["check"]["compared_with_source"]
     assert_close(run(model, X), [X / (1 + np.exp(-1.5 * X))])
+
+
+def test_sizes_that_only_one_choice_makes_valid():
+    b = flatlite.Builder()
+    x, y = b.input("x", (None, 3, 5)), b.input("y", (None, 5))
+    model = convert(b.build(b.reshape(x, (2, 3, 5)) + b.reshape(y, (1, 3, 5))))
+    details = Interpreter(model_content=model.to_bytes()).get_input_details()
+    assert [detail["shape"][0] for detail in details] == [2, 3]

@@ -29,7 +29,8 @@ WINDOWS = [  # kernel, stride, dilation, pads
 def test_large_depthwise_windows_are_split(kernel, stride, dilation, pads, height):
     settings = f"strides = {[stride] * 2}, dilations = {[dilation] * 2}, pads = {list(pads)}"
     source = onnx_model(
-        f"(float[2,3,{height},18] x) => (y) {{ a = Conv<group = 3, {settings}>(x, w, c) y = Relu(a) }}",
+        f"""(float[2,3,{height},18] x) => (y) {{
+        a = Conv<group = 3, {settings}>(x, w, c) y = Relu(a) }}""",
         w=random(3, 1, *kernel),
         c=random(3),
     )
@@ -79,7 +80,7 @@ def test_group_norm_needs_no_transposes():
         n = InstanceNormalization(g, ones, zeros) s = Shape(r) b = Reshape(n, s) y = Conv(b, w) }""",
         w=random(6, 6, 1, 1), groups=[0, 2, -1], ones=[1.0, 1.0], zeros=[0.0, 0.0],
     )  # fmt: skip
-    assert op_names(matches_onnxruntime(source)).count("TRANSPOSE") == 2  # the input and the output
+    assert op_names(matches_onnxruntime(source)).count("TRANSPOSE") == 2  # in and out
 
 
 @pytest.mark.parametrize("shut", [-np.inf, -3e38])
