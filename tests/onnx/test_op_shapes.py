@@ -255,6 +255,7 @@ def test_no_giant_constants(inputs, nodes, given):
         ("float[2] x, bool t", 'y = Dropout(x, "", t)', "Dropout.*training mode"),
         ("float[2] x, int64[1] k", "y = Unsqueeze(x, k)", "Unsqueeze.*only known at run time"),
         ("float[2,3] x", 'y = Einsum<equation="ij->k">(x)', "Einsum.*label"),
+        ("int8[1,1,S] x", "y = MaxPool<kernel_shape=[1000000000]>(x)", "MaxPool.*limit is 1024"),
         ("uint64[2] x", "y = Add(x, x)", "Add.*uint64"),
         ("uint64[2] x", "y = Cast<to=1>(x)", "Cast.*uint64"),
     ],

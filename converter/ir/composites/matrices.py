@@ -6,12 +6,14 @@ from ....schema.dims import product, same
 from ....schema.tensor_types import I32
 from ..builder import Builder
 from ..graph import Value
+from . import expect_few_steps
 
 
 def determinant(b: Builder, x: Value) -> Value:
     """Gaussian elimination, with the largest element of each column as its pivot."""
     *batch, height, width = x.shape
     size = int(same(height, width, "a square matrix's sides"))
+    expect_few_steps(size, "the determinant")
     rest = b.reshape(x, (product(batch), size, size))
     result = b.broadcast_to(b.constant(1, x.dtype), (product(batch), 1, 1))
     for left in range(size - 1, 0, -1):

@@ -15,6 +15,7 @@ from ....schema.ops import Pads, dilated
 from ....schema.tensor_types import F32, DType
 from ..builder import Builder
 from ..graph import Value
+from . import expect_few_steps
 from .convolution import PadsOrMode, builtin_padding, every_nth, explicit_pads, pad_spatial
 
 
@@ -123,6 +124,7 @@ def reduce_window(
     dilation: Sequence[int],
 ) -> Value:
     """Combine each unpadded window, given on all axes, with a commutative, associative function."""
+    expect_few_steps(max(window, default=0), "a window with no builtin")
     for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
         count = ops.window_count(x.shape[axis], (size - 1) * gap + 1, step, "VALID")
         taps = (every_nth(b, x, axis, at, count, step) for at in range(0, size * gap, gap))

@@ -23,7 +23,7 @@ _MOST_UNROLLED = 16
 class Tap(NamedTuple):
     """A valid index on one axis for each place read, and the weight of that element."""
 
-    index: Value
+    position: Value
     weight: Value | None = None
 
 
@@ -51,7 +51,9 @@ def weighted_cells(b: Builder, x: Value, taps: Sequence[Sequence[Tap]]) -> Itera
     """One term per combination of taps, which are given for every axis but the channels."""
     cells = b.reshape(x, (product(x.shape[:-1]), x.shape[-1]))
     for corner in itertools.product(*taps):
-        offsets = (tap.index * product(x.shape[axis + 1 : -1]) for axis, tap in enumerate(corner))
+        offsets = (
+            tap.position * product(x.shape[axis + 1 : -1]) for axis, tap in enumerate(corner)
+        )
         term = b.gather(cells, reduce(b.add, offsets))
         weights = [tap.weight for tap in corner if tap.weight]
         yield term * b.expand_dims(reduce(b.mul, weights), -1) if weights else term

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .....schema import ops
 from .....schema.dims import Dim
-from .....schema.errors import Unsupported, require
+from .....schema.errors import InvalidModel, Unsupported, require
 from .....schema.ops import normalize_axis
 from .....schema.tensor_types import F32, I32
 from ....ir.builder import Builder
@@ -95,8 +95,9 @@ def resize_(
         wanted = {axis: _scaled(b, x.shape[axis], scale) for axis, scale in factors.items()}
         if how.coordinates == "align_corners" and b.file.model.producer_name != "pytorch":
             _expect_whole_sizes(x, factors)
+    elif not sizes:
+        raise InvalidModel("there must be scales or sizes")
     else:
-        require(sizes, "there must be scales or sizes")
         wanted, factors = dict(zip(axes, b.dims_of(sizes, 0), strict=True)), {}
         if keep_aspect_ratio_policy != "stretch":
             pick = {"not_larger": b.minimum, "not_smaller": b.maximum}[keep_aspect_ratio_policy]

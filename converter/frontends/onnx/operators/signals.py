@@ -23,7 +23,8 @@ def _parts(b: Builder, x: Value) -> list[Value]:
 
 def _spectrum(b: Builder, parts: Sequence[Value], onesided: int) -> Sequence[Value]:
     require(len(parts) == 1 or not onesided, "only a real signal has a one-sided spectrum")
-    return fourier.rfft(b, parts[0]) if onesided else fourier.dft(b, *parts[:2])
+    real, imag = parts[0], parts[1] if parts[1:] else None
+    return fourier.rfft(b, real) if onesided else fourier.dft(b, real, imag)
 
 
 @onnx_op("DFT")

@@ -10,6 +10,7 @@ from .....schema.dims import maximum
 from .....schema.errors import require
 from .....schema.tensor_types import F32, I64
 from ....ir.builder import Builder
+from ....ir.composites import expect_few_steps
 from ....ir.graph import Value
 from ..registry import onnx_op
 
@@ -30,6 +31,7 @@ def tf_idf_vectorizer(
 ) -> Value:
     """Integer tokens."""
     require(mode in ("TF", "IDF", "TFIDF"), f"mode={mode!r} is not defined")
+    expect_few_steps(max_skip_count * len(ngram_counts), "counting with skips")
     rows = b.cast(b.with_rank(tokens, 2), I64)
     counts = []
     for size, flat in enumerate(np.split(np.array(pool_int64s, I64), ngram_counts[1:]), 1):
