@@ -183,6 +183,12 @@ def test_composed_functions_are_accurate_everywhere(name):
     assert right.all(), (x[~right], y[~right])
 
 
+def test_tan_is_accurate_at_its_poles_and_zeros():
+    x = np.float32([*(np.arange(-4000, 4000) * np.pi / 2), *np.linspace(-9, 9, 2000), 1e-30])
+    (y,) = run(convert(model_of(f"float[{x.size}] x", "y = Tan(x)")), x)
+    np.testing.assert_allclose(y, np.tan(x.astype(float)), rtol=5 * 2.0**-23)
+
+
 @pytest.mark.parametrize(
     "nodes, x, expected",
     [
