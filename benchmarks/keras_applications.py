@@ -54,7 +54,8 @@ def time_ratio(ours, theirs, x, seconds=1.0):
 
 
 def check(source, x, expected, theirs):
-    converted = flatlite.convert(source, check=False)
+    signature = "serving_default" if source.is_dir() else None  # the one TensorFlow converted
+    converted = flatlite.convert(source, function=signature, check=False)
     error = np.abs(runner(converted.path, x)() - expected).max() / np.abs(expected).max()
     ours, others = operator_counts(converted.path), operator_counts(theirs)
     ratio = time_ratio(converted.path, theirs, x[:1])

@@ -15,10 +15,12 @@ from ....schema.errors import require
 Version: TypeAlias = tuple[int, ...]
 
 _OWN_PACKAGES = "keras", "tf_keras", "tensorflow"
+_BARE_LAYERS = "InputLayer", "Sequential", "Functional", "Pipeline", "Discretization"
 _SUBLAYER_KEYS = "layer", "backward_layer", "cell", "cells", "activation", "recurrent_activation"
 # Settings of any layer that act only while it is built or trained.
 _INERT_KEY = re.compile(
-    r"name|trainable|seed|autocast|batch_input_shape|.*_(initializer|regularizer|constraint)"
+    r"name|trainable|seed|rng_type|autocast|batch_input_shape"
+    r"|.*_(initializer|regularizer|constraint)"
 )
 
 
@@ -106,16 +108,15 @@ def parse_layer(saved: dict[str, Any], version: Version) -> Layer:
     layer.trainable = bool(config.get("trainable", True))
     layer.policy = _policy(config.get("dtype"))
     layer.is_custom = "module" in saved and module.partition(".")[0] not in _OWN_PACKAGES
-    layer.is_custom |= ">" in saved["class_name"]
-    layer.is_operation = (
-        ".ops" in module if module else version >= (3,) and "trainable" not in config
-    )
+    layer.is_custom |= ">" in saved["class_name"] and kind != "CustomScaleLayer"
+    # In a .h5 file, the operation Add differs from the layer Add only by its settings.
+    is_bare = "trainable" not in config and kind not in _BARE_LAYERS
+    layer.is_operation = ".ops" in module if module else version >= (3,) and is_bare
     if kind in ("Sequential", "Pipeline") and not layer.is_custom:
         _parse_chain(layer, saved, config, version)
     elif kind in ("Functional", "Model") and "input_layers" in config and not layer.is_custom:
         _parse_network(layer, config, version)
     elif kind == "InputLayer":
-        layer.is_operation = False
         layer.config = _settings(config, version)
         layer.config.setdefault("batch_shape", _decode(config.get("batch_input_shape")))
     else:

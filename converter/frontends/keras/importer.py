@@ -140,17 +140,18 @@ class Importer(Builder):
         settings = _values(self._settings(layer, entry, kwargs))
         named = dict(zip(entry.parameters, args, strict=False)) | kwargs
         first = named.get(entry.parameters[0], args[0] if args else None)
-        for key in entry.parameters:
-            if key.endswith("mask") and settings.get(key) is None:
-                source = first if key == "mask" else named.get(key.removesuffix("_mask"))
-                if any(flatten(masks := _masks(source))):
-                    settings[key] = masks
+        sources = {f"{key}_mask": argument for key, argument in named.items()}
+        # Keras 3 fills in `mask` only for a call with one tensor argument.
+        if not self.is_keras_3 or sum(map(_has_tensor, named.values())) == 1:
+            sources["mask"] = first
+        for key in sources.keys() & entry.parameters:
+            if settings.get(key) is None and any(flatten(masks := _masks(sources[key]))):
+                settings[key] = masks
         outer, self.kind = self.kind, operator_name(layer)
         results = call_importer(entry.importer, self, _values(args), settings)
         self.kind = outer
         if len(results) == 1 and isinstance(results[0], Value):
-            keeps = entry.keeps_mask or (layer.kind.endswith("OpLambda") and not self.is_keras_3)
-            return [Masked(results[0], flatten(_masks(first))[0] if keeps else None)]
+            return [Masked(results[0], flatten(_masks(first))[0] if entry.keeps_mask else None)]
         return [y if isinstance(y, Masked) else Masked(self.value(y)) for y in results]
 
     def _apply_users(
@@ -247,6 +248,10 @@ def _values(nest: Any) -> Any:
         return x.graph.builder.cast(x, F32) if x.dtype.kind == "f" else x
 
     return map_leaves(value, nest)
+
+
+def _has_tensor(nest: Any) -> bool:
+    return any(isinstance(leaf, Masked) for leaf in flatten(nest))
 
 
 def _masks(nest: Any) -> Any:

@@ -52,10 +52,10 @@ def missing_layer(layer: Layer) -> Unsupported:
     name = operator_name(layer)
     if layer.kind == "Lambda":
         cause, name = "a Lambda layer is Python code, which flatlite never runs", "LAYER_NAME"
-    elif layer.is_operation or layer.kind == "TFOpLambda":
+    elif layer.kind == "TFOpLambda":
         cause = f"flatlite has no {name} operation"
     else:
-        cause = f"{name} is a custom layer or one that flatlite lacks, and its code is never run"
+        cause = f"{name} is a custom layer, whose code flatlite never runs, or one that it lacks"
     return Unsupported(
         cause, hint=f"define it with flatlite.register_op({name!r}, function), or {EXPORT_HINT}"
     )

@@ -160,7 +160,6 @@ def _share_by_name(
     leaves: list[Layer], weights: list[tuple[str, Array]]
 ) -> dict[Layer, list[tuple[str, Array]]] | None:
     """Names are safer than order, which depends on what was frozen; but layers get renamed."""
-    leaves = [leaf for leaf in leaves if _weight_counts(leaf) != (0, 0) or leaf.is_custom]
     owners: dict[str, list[Layer]] = defaultdict(list)
     for leaf in leaves:
         for name in {inner.name for inner in (leaf.walk() if leaf.wrapped else [leaf])}:
@@ -174,8 +173,8 @@ def _share_by_name(
             return None
         for leaf in owners[owner]:  # several, if inner models share it
             shares[leaf].append((name, array))
-    counted = ((leaf, counts) for leaf in leaves if (counts := _weight_counts(leaf)))
-    return shares if all(len(shares[leaf]) == sum(counts) for leaf, counts in counted) else None
+    counted = [(leaf, counts) for leaf in leaves if (counts := _weight_counts(leaf))]
+    return shares if all(len(shares[leaf]) >= sum(counts) for leaf, counts in counted) else None
 
 
 def _share_by_order(
@@ -218,11 +217,9 @@ def _weight_counts(layer: Layer) -> tuple[int, int] | None:
         own = bool(config["use_scale"]) + (config.get("score_mode") == "concat")
     elif kind == "Normalization":
         fixed = 3 * (config.get("mean") is None)
-    elif not inner and layer.kind != "InputLayer" and not layer.is_operation:
+    elif not inner:
         return None
     known = [counts for counts in inner if counts]
-    if layer.wrapped and len(known) < len(inner):
-        return None
     return own + sum(c[0] for c in known), fixed + sum(c[1] for c in known)
 
 

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 LORA = "lora_rank lora_alpha"  # a .keras file holds the merged weights
 
 
-def wrappers_keep_masks(b: Importer) -> bool:
+def hands_on_masks(b: Importer) -> bool:
+    """Whether recurrent layers and wrappers give their results a mask."""
     return b.version < (3, 16)
 
 
@@ -98,9 +99,13 @@ def masking(b: Importer, x: Value, *, mask_value: float = 0.0) -> Masked:
     return Masked(b.select(b.expand_dims(kept, -1), x, 0) if mask_value else x, kept)
 
 
-@keras_layer("Identity", "ActivityRegularization", ignores="l1 l2", keeps_mask=True)
-def identity(b: Importer, x: Any) -> Any:
-    return flatten(x)
+@keras_layer("Identity")
+def identity(b: Importer, x: Any, mask: Any = None) -> list[Masked]:
+    masks = flatten(mask) if mask and b.is_keras_3 else [None] * len(flatten(x))
+    return list(map(Masked, flatten(x), masks))
+
+
+keras_layer("ActivityRegularization", ignores="l1 l2", keeps_mask=True)(lambda b, x: x)
 
 
 @keras_layer(
@@ -136,7 +141,7 @@ def time_distributed(
     results = b.call(layer, [rows if isinstance(x, list) else rows[0]], {"training": training})
     outer = masks[0]
     if b.is_keras_3:
-        return [Masked(parted(y.value), outer if wrappers_keep_masks(b) else None) for y in results]
+        return [Masked(parted(y.value), outer if hands_on_masks(b) else None) for y in results]
     outer = outer and b.reduce_any(outer, range(2, outer.rank))
     return [Masked(parted(y.value), parted(y.mask) if y.mask else outer) for y in results]
 

@@ -19,7 +19,7 @@ from ...calling import check_attributes
 from ..architecture import Layer, flatten
 from ..registry import Masked, keras_layer
 from .activations import activate
-from .basic import wrappers_keep_masks
+from .basic import hands_on_masks
 from .convolutions import convolve
 from .operands import Ints, Layout, per_axis, refuse_training, refuse_unless
 
@@ -97,6 +97,7 @@ def recurrent_layer(
     mask: Any = None,
     training: bool = False,
     *,
+    x_mask: Any = None,
     cell: Layer | None = None,
     return_sequences: bool = False,
     return_state: bool = False,
@@ -142,7 +143,8 @@ def recurrent_layer(
     state.keep(final)
     if return_sequences:
         x = b.reverse(x, 1) if go_backwards else x
-        result = Masked(b.move_axis(x, 1, int(not time_major)), mask)
+        kept = (mask or flatten(x_mask)[0]) if hands_on_masks(b) else None
+        result = Masked(b.move_axis(x, 1, int(not time_major)), kept)
     elif mask and (given or stateful or zero_output_for_mask):
         result = Masked(x[:, 0 if go_backwards else -1])
     else:
@@ -205,6 +207,7 @@ def bidirectional(
     mask: Any = None,
     training: bool = False,
     *,
+    x_mask: Any = None,
     layer: Layer,
     merge_mode: str | None = "concat",
     backward_layer: Layer | None = None,
@@ -217,8 +220,8 @@ def bidirectional(
     (ahead, *states), (back, *more) = (
         b.apply_part(
             inner,
-            [Masked(x, mask), list(map(Masked, state)) or None],
-            {"training": training, "zero_output_for_mask": sequences},
+            [Masked(x), list(map(Masked, state)) or None],
+            {"training": training, "zero_output_for_mask": sequences, "mask": mask},
         )
         for inner, state in zip((layer, backward_layer or turned), halves, strict=True)
     )
@@ -231,7 +234,7 @@ def bidirectional(
         "mul": lambda: [b.mul(*pair)],
         None: lambda: pair,
     }
-    mask = ahead.mask if wrappers_keep_masks(b) else None
+    mask = (mask or flatten(x_mask)[0]) if sequences and hands_on_masks(b) else None
     return [*(Masked(y, mask) for y in merges[merge_mode]()), *states, *more]
 
 
