@@ -181,7 +181,8 @@ def _is_variance(value: Value, centered: Value, x: Value, mean: Value) -> bool:
     one_pass = computed_by(floor.inputs[0] if floor else value, ops.Sub)
     if not one_pass or one_pass.output.type.size != mean.type.size:
         return False
-    squares = averaged(one_pass.inputs[0])
-    return bool(squares and is_polynomial(squares, x, {2: 1})) and is_polynomial(
-        one_pass.inputs[1], mean, {2: 1}
-    )
+    # mean(y²) - mean(y)², where y is x, or is already centered.
+    squares, squared = averaged(one_pass.inputs[0]), computed_by(one_pass.inputs[1], ops.Square)
+    y = averaged(squared.inputs[0]) if squared else None
+    is_ours = y in (unreshaped(x), unreshaped(centered))
+    return bool(squares and y and is_ours and is_polynomial(squares, y, {2: 1}))

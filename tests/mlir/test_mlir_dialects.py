@@ -30,58 +30,93 @@ def converted(body, expected, *inputs, more=""):
 
 SCALAR = "tensor<f32>"
 CASES = {  # body, result, inputs
-    "power_of_integers": ("%r = stablehlo.power %x, %y : R", np.int32([49, 49, 1, -1, 0, 0]), INTS, SIGNS),
-    "truncating_division": ("%r = stablehlo.divide %x, %y : R", np.int32(INTS / SIGNS), INTS, SIGNS),
+    "power_of_integers": (
+        "%r = stablehlo.power %x, %y : R",
+        np.int32([49, 49, 1, -1, 0, 0]),
+        INTS,
+        SIGNS,
+    ),
+    "truncating_division": (
+        "%r = stablehlo.divide %x, %y : R",
+        np.int32(INTS / SIGNS),
+        INTS,
+        SIGNS,
+    ),
     "remainder": ("%r = mhlo.remainder %x, %y : R", np.fmod(INTS, SIGNS), INTS, SIGNS),
     "clamp": (
         f"%0 = stablehlo.constant dense<-0.5> : {SCALAR}\n"
         f"%r = stablehlo.clamp %0, %x, %y : ({SCALAR}, X, Y) -> R",
-        np.minimum(X.clip(-0.5), Y), X, Y,
+        np.minimum(X.clip(-0.5), Y),
+        X,
+        Y,
     ),
     "old_compare": (
-        '%r = "mhlo.compare"(%x, %y) {comparison_direction = #mhlo<comparison_direction LE>} : (X, Y) -> R',
-        X <= Y, X, Y,
+        '%r = "mhlo.compare"(%x,'
+        " %y) {comparison_direction = #mhlo<comparison_direction LE>} : (X, Y) -> R",
+        X <= Y,
+        X,
+        Y,
     ),
     "chlo_broadcast": (
         "%r = chlo.broadcast_subtract %x, %y {broadcast_dimensions = array<i64: 0>} : (X, Y) -> R",
-        X - Y[:, :1], X, Y[:, 0],
+        X - Y[:, :1],
+        X,
+        Y[:, 0],
     ),
     "broadcast_permuted": (
-        "%r = stablehlo.broadcast_in_dim %x, dims = [2, 0] : (X) -> R", np.stack([X.T] * 2, 1), X,
+        "%r = stablehlo.broadcast_in_dim %x, dims = [2, 0] : (X) -> R",
+        np.stack([X.T] * 2, 1),
+        X,
     ),
     "slice": ("%r = stablehlo.slice %x [1:3, 0:4:3] : (X) -> R", X[1:3, ::3], X),
     "pad": (
         "%r = stablehlo.pad %x, %y, low = [1], high = [-2], interior = [1] : (X, Y) -> R",
-        np.int32([9, 7, 9, -7, 9, 1, 9, -1, 9, 0]), INTS, np.array(9, np.int32),
+        np.int32([9, 7, 9, -7, 9, 1, 9, -1, 9, 0]),
+        INTS,
+        np.array(9, np.int32),
     ),
     "dynamic_slice_clamps": (
         "%r = stablehlo.dynamic_slice %x, %y, %z, sizes = [2, 3] : (X, Y, Z) -> R",
-        X[1:, :3], X, np.array(5), np.array(-2),
+        X[1:, :3],
+        X,
+        np.array(5),
+        np.array(-2),
     ),
     "dynamic_update_clamps": (
         "%r = stablehlo.dynamic_update_slice %x, %y, %z : (X, Y, Z) -> R",
-        np.int32([7, -7, 1, -1, 2, 2]), INTS, SIGNS[:2], np.array(5),
+        np.int32([7, -7, 1, -1, 2, 2]),
+        INTS,
+        SIGNS[:2],
+        np.array(5),
     ),
     "dot_general": (
-        "%r = stablehlo.dot_general %x, %y, batching_dims = [1] x [1], contracting_dims = [0] x [0] : (X, Y) -> R",
-        (X * Y).sum(0), X, Y,
+        "%r = stablehlo.dot_general %x, %y, batching_dims = [1] x [1],"
+        " contracting_dims = [0] x [0] : (X, Y) -> R",
+        (X * Y).sum(0),
+        X,
+        Y,
     ),
     "convolution_in_any_order": (
         f"%w = stablehlo.constant {dense(KERNEL[:, ::-1].transpose(2, 3, 0, 1))}\n"
         "%r = stablehlo.convolution(%x, %w) dim_numbers = [f, 1, 0, b]x[1, i, o, 0]->[0, b, f, 1],"
         " window = {stride = [1, 2], reverse = [1, 0]} : (X, tensor<3x3x4x2xf32>) -> R",
-        CONVOLVED.transpose(1, 0, 3, 2), IMAGE.T,
+        CONVOLVED.transpose(1, 0, 3, 2),
+        IMAGE.T,
     ),
     "reduce": (
         f"%0 = stablehlo.constant dense<2.0> : {SCALAR}\n"
-        f'%r = "stablehlo.reduce"(%x, %0) {reducer("add")} {{dimensions = dense<1> : tensor<1xi64>}}'
+        f'%r = "stablehlo.reduce"(%x,'
+        f" %0) {reducer('add')} {{dimensions = dense<1> : tensor<1xi64>}}"
         f" : (X, {SCALAR}) -> R",
-        X.sum(1) + 2, X,
+        X.sum(1) + 2,
+        X,
     ),
     "reduce_by_xor": (
         "%0 = stablehlo.constant dense<0> : R\n"
-        "%r = stablehlo.reduce(%x init: %0) applies stablehlo.xor across dimensions = [0] : (X, R) -> R",
-        np.bitwise_xor.reduce(SIGNS), SIGNS,
+        "%r = stablehlo.reduce(%x init: %0) applies stablehlo.xor across dimensions = [0]"
+        " : (X, R) -> R",
+        np.bitwise_xor.reduce(SIGNS),
+        SIGNS,
     ),
     "sort_is_stable": (
         """%r:2 = "stablehlo.sort"(%x, %y) ({
@@ -89,12 +124,22 @@ CASES = {  # body, result, inputs
           %0 = stablehlo.compare LT, %d, %c : (tensor<i32>, tensor<i32>) -> tensor<i1>
           stablehlo.return %0 : tensor<i1>
         }) {dimension = 0 : i64, is_stable = true} : (X, Y) -> (X, Y)""",
-        INTS[np.argsort(-SIGNS, kind="stable")], INTS, SIGNS,
+        INTS[np.argsort(-SIGNS, kind="stable")],
+        INTS,
+        SIGNS,
     ),
-    "top_k": ("%0, %r = chlo.top_k(%x, k = 2) : X -> (tensor<3x2xf32>, R)", np.int32(np.argsort(-X)[:, :2]), X),
+    "top_k": (
+        "%0, %r = chlo.top_k(%x, k = 2) : X -> (tensor<3x2xf32>, R)",
+        np.int32(np.argsort(-X)[:, :2]),
+        X,
+    ),
     "case_out_of_range": (
-        '%r = "stablehlo.case"(%z) ({stablehlo.return %x : X}, {stablehlo.return %x : X}, {stablehlo.return %y : Y}) : (Z) -> R',
-        Y, X, Y, np.array(-1, np.int32),
+        '%r = "stablehlo.case"(%z) ({stablehlo.return %x : X}, {stablehlo.return %x : X},'
+        " {stablehlo.return %y : Y}) : (Z) -> R",
+        Y,
+        X,
+        Y,
+        np.array(-1, np.int32),
     ),
     "while": (
         """%r:2 = stablehlo.while(%a = %x, %b = %y) : X, Y cond {
@@ -104,54 +149,88 @@ CASES = {  # body, result, inputs
           %0 = stablehlo.add %a, %a : X
           stablehlo.return %0, %b : X, Y
         }""",
-        np.float32(24), np.array(3, "f"), np.array(20, "f"),
+        np.float32(24),
+        np.array(3, "f"),
+        np.array(20, "f"),
     ),
-    "arith_unsigned": ("%r = arith.cmpi ult, %x, %y : X", np.uint32(INTS) < np.uint32(SIGNS), INTS, SIGNS),
-    "arith_unordered": ("%r = arith.cmpf uge, %x, %y : X", ~(WITH_NAN < X[0] + 2), WITH_NAN, X[0] + 2),
+    "arith_unsigned": (
+        "%r = arith.cmpi ult, %x, %y : X",
+        np.uint32(INTS) < np.uint32(SIGNS),
+        INTS,
+        SIGNS,
+    ),
+    "arith_unordered": (
+        "%r = arith.cmpf uge, %x, %y : X",
+        ~np.less(WITH_NAN, X[0] + 2),
+        WITH_NAN,
+        X[0] + 2,
+    ),
     "arith_ceiling": ("%r = arith.ceildivsi %x, %y : R", -(-INTS // SIGNS), INTS, SIGNS),
-    "arith_cast": ("%0 = arith.sitofp %x : X to R\n%r = arith.mulf %0, %0 : R", np.float32(INTS**2), INTS),
+    "arith_cast": (
+        "%0 = arith.sitofp %x : X to R\n%r = arith.mulf %0, %0 : R",
+        np.float32(INTS**2),
+        INTS,
+    ),
     "tf_types_imply_attributes": (
         '%0 = "tf.Const"() <{value = dense<1> : tensor<i32>}> : () -> tensor<i32>\n'
         '%1:2 = "tf.Split"(%0, %x) : (tensor<i32>, X) -> (tensor<3x2xf32>, tensor<3x2xf32>)\n'
         '%r = "tf.Cast"(%1#1) {Truncate = false} : (tensor<3x2xf32>) -> R',
-        np.int32(X[:, 2:] * 9), X * 9,
+        np.int32(X[:, 2:] * 9),
+        X * 9,
     ),
     "tf_unused_results": (
-        '%r:6 = "tf.FusedBatchNormV3"(%x, %y, %y, %y, %y) {epsilon = 0.5 : f32, is_training = false}'
+        '%r:6 = "tf.FusedBatchNormV3"(%x, %y, %y, %y, %y) {epsilon = 0.5 : f32,'
+        " is_training = false}"
         " : (X, Y, Y, Y, Y) -> (R, Y, Y, Y, Y, tensor<*xf32>)",
-        (IMAGE - 2) / 2.5**0.5 * 2 + 2, IMAGE, np.full(3, 2, "f"),
+        (IMAGE - 2) / 2.5**0.5 * 2 + 2,
+        IMAGE,
+        np.full(3, 2, "f"),
     ),
     "tf_regions": (
         '%r = "tf.IfRegion"(%z) ({"tf.Yield"(%x) : (X) -> ()}, {"tf.Yield"(%y) : (Y) -> ()})'
         " {is_stateless = true} : (Z) -> R",
-        Y, X, Y, np.array(False),
+        Y,
+        X,
+        Y,
+        np.array(False),
     ),
     "tfl_pretty": (
-        '%r = tfl.sub %x, %y {fused_activation_function = "RELU_N1_TO_1"} : R', (X - Y).clip(-1, 1), X, Y,
+        '%r = tfl.sub %x, %y {fused_activation_function = "RELU_N1_TO_1"} : R',
+        (X - Y).clip(-1, 1),
+        X,
+        Y,
     ),
     "tfl_pool": (
-        '%r = "tfl.max_pool_2d"(%x) <{filter_height = 2 : i32, filter_width = 3 : i32, padding = "VALID",'
+        '%r = "tfl.max_pool_2d"(%x) <{filter_height = 2 : i32, filter_width = 3 : i32,'
+        ' padding = "VALID",'
         ' stride_h = 1 : i32, stride_w = 2 : i32, fused_activation_function = "RELU"}> : (X) -> R',
-        windows(IMAGE, (1, 2, 3, 1), (1, 1, 2, 1)).max(-1).clip(0), IMAGE,
+        windows(IMAGE, (1, 2, 3, 1), (1, 1, 2, 1)).max(-1).clip(0),
+        IMAGE,
     ),
     "tfl_convolution_without_bias": (
         f'%w = "tfl.pseudo_const"() {{value = {dense(KERNEL)}}} : () -> {type_of(KERNEL)}\n'
         '%b = "tfl.no_value"() {value} : () -> none\n'
         '%r = "tfl.conv_2d"(%x, %w, %b) {dilation_h_factor = 1 : i32, dilation_w_factor = 1 : i32,'
-        ' fused_activation_function = "NONE", padding = "VALID", stride_h = 1 : i32, stride_w = 2 : i32}'
+        ' fused_activation_function = "NONE", padding = "VALID", stride_h = 1 : i32,'
+        " stride_w = 2 : i32}"
         f" : (X, {type_of(KERNEL)}, none) -> R",
-        CONVOLVED, IMAGE,
+        CONVOLVED,
+        IMAGE,
     ),
     "tfl_parameters": (
         "%p = arith.constant dense<[[0, 1], [2, 0]]> : tensor<2x2xi32>\n"
-        '%r = "tfl.mirror_pad"(%x, %p) {mode = #tfl<mirror_pad_attr SYMMETRIC>} : (X, tensor<2x2xi32>) -> R',
-        np.pad(X, [(0, 1), (2, 0)], "symmetric"), X,
+        '%r = "tfl.mirror_pad"(%x, %p) {mode = #tfl<mirror_pad_attr SYMMETRIC>} : (X,'
+        " tensor<2x2xi32>) -> R",
+        np.pad(X, [(0, 1), (2, 0)], "symmetric"),
+        X,
     ),
     "tfl_result_type": (
-        '%0 = arith.constant dense<-1> : tensor<i32>\n%r = "tfl.arg_max"(%x, %0) : (X, tensor<i32>) -> R',
-        X.argmax(1), X,
+        '%0 = arith.constant dense<-1> : tensor<i32>\n%r = "tfl.arg_max"(%x, %0) : (X,'
+        " tensor<i32>) -> R",
+        X.argmax(1),
+        X,
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
@@ -259,11 +338,16 @@ POOL = 'filter_height = 1, filter_width = 1, padding = "SAME", stride_h = 1, str
         ("1x2x2x1xf32", f'max_pool_2d"(%x) {{{POOL}}}', "1x2x2x1xi32", "int32.*float32"),
         (f"1x2x2x1x{Q}", f'max_pool_2d"(%x) {{{POOL}}}', f"1x2x2x1x{OTHER_Q}", "cannot rescale"),
         ("1x2x2x1xf32", f'max_pool_2d"(%x) {{{POOL[19:]}}}', "1x2x2x1xf32", "lacks.*filter_height"),
-        ("1x2x2x1xf32", f'max_pool_2d"(%x) {{{POOL.replace("SAME", "FULL")}}}', "1x2x2x1xf32", "one of SAME"),
+        (
+            "1x2x2x1xf32",
+            f'max_pool_2d"(%x) {{{POOL.replace("SAME", "FULL")}}}',
+            "1x2x2x1xf32",
+            "one of SAME",
+        ),
         ("2xf32", 'relu"(%x) {alpha = 0.5}', "2xf32", "no attribute 'alpha'"),
         ("2xf32", 'custom"(%x) {custom_code = "Mine"}', "2xf32", "'Mine' is a custom operator"),
     ],
-)  # fmt: skip
+)
 def test_tfl_is_verified(operand, operation, result, message):
     operand, result = f"tensor<{operand}>", f"tensor<{result}>"
     with pytest.raises(flatlite.Error, match=message):
@@ -278,15 +362,31 @@ def rounded(x):
     return (steps(x).astype("f") + 3) * np.float32(0.05)
 
 
+MASK = random(*IMAGE.shape, seed=2) > 0
+TALL_POOL = POOL.replace("height = 1", "height = 2").replace("SAME", "VALID")
 SCALE_KEEPERS = {
-    "MAX_POOL_2D": (f'"tfl.max_pool_2d"(%d) {{{POOL.replace("t = 1", "t = 2").replace("SAME", "VALID")}}} : (X)', lambda x: np.maximum(x[:, 1:], x[:, :-1])),
-    "CONCATENATION": ("stablehlo.concatenate %d, %d, dim = 1 : (X, X)", lambda x: np.concatenate([x, x], 1)),
+    "MAX_POOL_2D": (
+        f'"tfl.max_pool_2d"(%d) {{{TALL_POOL}}} : (X)',
+        lambda x: np.maximum(x[:, 1:], x[:, :-1]),
+    ),
+    "CONCATENATION": (
+        "stablehlo.concatenate %d, %d, dim = 1 : (X, X)",
+        lambda x: np.concatenate([x, x], 1),
+    ),
     "GATHER": ('"tfl.gather"(%d, %i) {axis = 1} : (X, tensor<2xi32>)', lambda x: x[:, [3, 0]]),
-    "PAD": ("stablehlo.pad %d, %zero, low = [0, 1, 0, 0], high = [0, 0, 0, 0], interior = [0, 0, 0, 0] : (X, tensor<f32>)", lambda x: np.pad(x, [(0, 0), (1, 0), (0, 0), (0, 0)])),
+    "PAD": (
+        "stablehlo.pad %d, %zero, low = [0, 1, 0, 0], high = [0, 0, 0, 0], interior = [0, 0,"
+        " 0, 0] : (X, tensor<f32>)",
+        lambda x: np.pad(x, [(0, 0), (1, 0), (0, 0), (0, 0)]),
+    ),
     "RESHAPE": ("stablehlo.reshape %d : (X)", np.ravel),
+    "SELECT_V2": (
+        f"stablehlo.select %mask, %d, %d_too : ({type_of(MASK)}, X, X)",
+        lambda x: np.where(MASK, x, rounded(-IMAGE)),
+    ),
     "SLICE": ("stablehlo.slice %d [0:2, 1:3, 0:6, 0:3] : (X)", lambda x: x[:, 1:3]),
     "TRANSPOSE": ("stablehlo.transpose %d, dims = [3, 2, 1, 0] : (X)", np.transpose),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", SCALE_KEEPERS)
@@ -297,9 +397,12 @@ def test_scale_passes_through(name):
       %zero = arith.constant dense<0.0> : tensor<f32>
       %q = "quantfork.qcast"(%x) {{volatile}} : (X) -> {tensor(IMAGE.shape, Q)}
       %d = quant.dcast %q : {tensor(IMAGE.shape, Q)} to X
+      %q_too = "quantfork.qcast"(%y) : (Y) -> {tensor(IMAGE.shape, Q)}
+      %d_too = "quantfork.dcast"(%q_too) : ({tensor(IMAGE.shape, Q)}) -> Y
+      %mask = arith.constant {dense(MASK)}
       %r = {operation} -> R"""
-    model = converted(body, expected(rounded(IMAGE)), IMAGE)
-    assert op_names(model) == ["QUANTIZE", name, "DEQUANTIZE"]
+    model = converted(body, expected(rounded(IMAGE)), IMAGE, -IMAGE)
+    assert [each for each in op_names(model) if each != "QUANTIZE"] == [name, "DEQUANTIZE"]
 
 
 def test_quantized_convolution_keeps_its_scales():

@@ -218,11 +218,21 @@ def test_shapes_are_pinned_or_stay_dynamic():
     [
         ("", "", "", (["x"], ["output"])),
         ("", "", 'tf.entry_function = {inputs = "in:0", outputs = "out"}', (["in:0"], ["out"])),
-        ('{tf_saved_model.index_path = ["a"]}', '{tf_saved_model.index_path = ["b"]}', "", (["a"], ["b"])),
-        ("loc(\"batch['image']\")", "{jax.result_info = \"result['y']\"}", "", (["batch.image"], ["y"])),
+        (
+            '{tf_saved_model.index_path = ["a"]}',
+            '{tf_saved_model.index_path = ["b"]}',
+            "",
+            (["a"], ["b"]),
+        ),
+        (
+            "loc(\"batch['image']\")",
+            "{jax.result_info = \"result['y']\"}",
+            "",
+            (["batch.image"], ["y"]),
+        ),
         ('loc("file.py":1:2)', '{jax.result_info = "result[0]"}', "", (["x"], ["output_0"])),
     ],
-)  # fmt: skip
+)
 def test_names(argument, result, attributes, expected):
     head = f"func.func @main(%x: {T} {argument}) -> ({T} {result}) attributes {{{attributes}}} {{"
     assert names(convert(head + NEGATE.partition("{")[2])) == expected

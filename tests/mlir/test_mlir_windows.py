@@ -150,7 +150,8 @@ def test_transposed_tensorflow_pool_is_one_pool_with_relu():
           ksize = [1, 1, 3, 4], padding = "SAME", strides = [1, 1, 2, 3]}
           : (tensor<*xf32>) -> tensor<2x3x5x4xf32>
       %2 = "tf.Relu"(%1) : (tensor<2x3x5x4xf32>) -> tensor<?x3x5x4xf32>
-      %r = "tf.Transpose"(%2, %last) : (tensor<?x3x5x4xf32>, tensor<4xi64>) -> tensor<2x5x4x3xf32>"""
+      %r = "tf.Transpose"(%2, %last)
+          : (tensor<?x3x5x4xf32>, tensor<4xi64>) -> tensor<2x5x4x3xf32>"""
     model = convert(function([type_of(X)], "tensor<2x5x4x3xf32>", body))
     expected = windows(X - 1, (1, 3, 4, 1), (1, 2, 3, 1), SAME, -np.inf).max(-1).clip(0)
     assert_close(run(model, X - 1), [expected])

@@ -60,6 +60,12 @@ def one_pass_norm(b, x):
     return (x - b.reshape(mean, (3, 4, 1))) * scale + BETA
 
 
+def centered_one_pass_norm(b, x):
+    centered = x - b.mean(x, 2, True)
+    variance = b.mean(b.square(centered), 2, True) - b.square(b.mean(centered, 2, True))
+    return centered * b.rsqrt(b.maximum(variance, 0.0) + 1e-3)
+
+
 def distributed_norm(shift):
     def formula(b, x):
         mean = b.mean(x, 2, True)
@@ -88,6 +94,7 @@ RECOGNIZED = {
     "log_softmax": (log_softmax, ["LOG_SOFTMAX"]),
     "mean": (lambda b, x: b.sum(x, (0, 2), True) / 15, ["MEAN"]),
     "one_pass_norm": (one_pass_norm, NORM),
+    "centered_one_pass_norm": (centered_one_pass_norm, ["Normalize"]),
     "two_pass_norm": (two_pass_norm((0, 1), (0, 1)), ["Normalize"]),
     "distributed_norm": (distributed_norm(lambda mean, inv: BETA - mean * inv), NORM),
     "distributed_negated_norm": (distributed_norm(lambda mean, inv: -mean * inv + BETA), NORM),
