@@ -59,9 +59,8 @@ def main(source, tokenizer_path, *modes):
             found = [embedding(runtime.run([x[n] for n in names])[0], x) for x in evaluation]
         cosines = np.sum(np.multiply(found, wanted), axis=1)
         share, size = model.report["quantization"]["int8_share"], model.report["bytes"]
-        print(
-            f"| {mode} | {cosines.mean():.4f} | {cosines.min():.4f} | {100 * share:.1f} | {size / 1e6:.1f} |"
-        )
+        closeness = f"{cosines.mean():.4f} | {cosines.min():.4f}"
+        print(f"| {mode} | {closeness} | {100 * share:.1f} | {size / 1e6:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -34,12 +34,12 @@ _GOOD_DB = 20.0  # weights that reach this need no remedy
 _POOR_DB = 12.0  # below this, accuracy counts for more than speed and size
 _WORTHWHILE_DB = 1.0
 _FIRST_LOOK = 4  # samples
-_MOST_SAMPLES = 16
+_LEAST_SAMPLES, _MOST_SAMPLES = 6, 16
 _WORK = 2.5e8  # elements, over the samples of one step; 100 multiply-adds count as one
 
 # Each is tried only if the one before leaves a poor result.
 _ALLOWANCES = {
-    Precision.INT8: (Allowance(0.095, 0.03), Allowance(0.3, 0.1), Allowance(1, 0.25)),
+    Precision.INT8: (Allowance(0.09, 0.03), Allowance(0.3, 0.1), Allowance(1, 0.25)),
     Precision.INT16: (Allowance(1, 0.03), Allowance(1, 0.25)),
     Precision.DYNAMIC: (Allowance(0.3, 0.03), Allowance(1, 0.25)),
     Precision.INT4: (Allowance(0.3, 0.02), Allowance(0.3, 0.06), Allowance(1, 0.25)),
@@ -102,7 +102,7 @@ class Fitter:
         best = self._promoted(self._studied(equalized or plain, self._sample_count))
         if equalized and self._predicted_snr(plain) > best.snr - 6:
             best = _better(best, self._promoted(plain))
-        return _better(best, self._tried(replace(best, corrects_biases=False)))
+        return _better(best, self._tried(replace(best, corrects_biases=False)), _WORTHWHILE_DB)
 
     def built(self, fit: Fit) -> WeightApplier:
         """Its `graph` is the quantized one."""
@@ -132,7 +132,7 @@ class Fitter:
         """Fewer for a larger model. Time does not enter, so that the result can be reproduced."""
         work = sum(roles.arithmetic(node, self.sizes) for node in self.graph.nodes()) / 200
         work += sum(roles.concrete(x.type.size, self.sizes) for x in roles.activations(self.graph))
-        return min(max(int(_WORK / (work + 1)), _FIRST_LOOK), _MOST_SAMPLES)
+        return min(max(int(_WORK / (work + 1)), _LEAST_SAMPLES), _MOST_SAMPLES)
 
     @cached_property
     def _tuning(self) -> tuple[list[Sample], list[list[Array]]]:
@@ -153,7 +153,11 @@ class Fitter:
     def _studied(self, fit: Fit, count: int) -> Fit:
         """With its sensitivities from this many samples, and the ranges that they call for."""
         heads = [value for _, value in fit.heads]
-        found = fit.sensitivity or Sensitivity(fit.graph, heads, fit.plan, self.store, fit.ranges)
+        _, chosen = roles.selection_inputs(fit.graph)
+        seeds = heads + [
+            x for x in fit.graph.results.inputs if x in chosen and roles.is_activation(x)
+        ]
+        found = fit.sensitivity or Sensitivity(fit.graph, seeds, fit.plan, self.store, fit.ranges)
         if samples := self.split.fitting[found.count : count]:
             found.observe(self.runtime, samples)
         whole = {*fit.graph.inputs.values()} if self.request.io_dtype else set()

@@ -12,6 +12,7 @@ from ...schema.tensor_types import I16, DType
 from ..ir.graph import Graph, Node, Value
 from .calibration import Range, Ranges
 from .roles import float_operands, is_channel_affine, is_constant, reads_only_shape
+from .weights import array_of
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -25,10 +26,9 @@ def limit_ranges(graph: Graph, ranges: Ranges, dtype: DType) -> None:
     for node in nodes:
         for value in float_operands(node)[: 1 if isinstance(node.op, ops.Weighted) else None]:
             if is_constant(value) and value not in ranges:
-                array = np.nan_to_num(value.constant.array)  # pyright: ignore
-                ranges[value] = Range(
-                    *(np.atleast_1d(f(array, initial=0)) for f in (np.min, np.max))
-                )
+                array = np.nan_to_num(array_of(value)).ravel()
+                low, high = (end(array, initial=0, keepdims=True) for end in (np.min, np.max))
+                ranges[value] = Range(low, high)
     limits = _Limits(ranges, 11.1 if dtype == I16 else 6.3)
     for node in reversed(nodes):
         for value in node.outputs:

@@ -39,9 +39,11 @@ class Score:
             self.choices += len(want)
             self.same_choices += int((got.argmax(axis=-1) == want.argmax(axis=-1)).sum())
 
-    def as_dict(self) -> dict[str, Any]:
-        agreement = self.same_choices / self.choices if self.choices else None
+    def as_dict(self, judged: bool) -> dict[str, Any]:
+        telling = self.choices and (judged or self.is_integer)
+        agreement = self.same_choices / self.choices if telling else None
         return {
+            "judged": judged,
             "snr_db": round(snr_db(self.signal, self.noise), 1) if self.signal else None,
             "agreement" if self.is_integer else "top1_agreement": agreement,
         }

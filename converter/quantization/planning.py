@@ -22,6 +22,7 @@ from .weights import array_of
 Plan: TypeAlias = dict[Node, Precision]  # a node that is not in it is copied as it is
 
 _MIXED_RANGES = 16  # a part this much narrower than the whole would be left with four bits
+_SILENT = 1e-3  # a part no wider than this is taken to say nothing
 
 
 def _matches(name: str, pattern: str) -> bool:
@@ -60,6 +61,7 @@ def float_form(node: Node, request: Request, wanted: Precision = Precision.DYNAM
     weights = node.inputs[1]
     is_tied = any(isinstance(user.op, ops.Gather) for user in weights.users)  # one copy serves both
     in_blocks = roles.is_pointwise(node) and weights.shape[-1] % INT4_BLOCK == 0 and not is_tied
+    in_blocks &= weights.shape[0] >= 4  # or the kernel outside XNNPACK refuses it
     is_dense = isinstance(node.op, ops.FullyConnected) or request.target.name == "cpu"
     return wanted if wanted is Precision.INT4 and in_blocks and is_dense else Precision.DYNAMIC
 
@@ -111,8 +113,8 @@ def plan_integers(graph: Graph, request: Request, ranges: Ranges) -> Plan:
             continue
         plan[node] = float_form(node, request, pin or Precision.DYNAMIC)
         if obstacles and (pin or request.fallback != "float") and not _only_imports(node):
-            hint = None if request.target.name == "npu" else "--fallback float lets it run in float"
-            error = Unsupported(str(obstacles[pin or choices[0]]), hint=None if pin else hint)
+            hint = None if pin else _way_around(node, request)
+            error = Unsupported(str(obstacles[pin or choices[0]]), hint=hint)
             problems.add(node.origin, error, node.inputs)
     problems.raise_if_any()
     for name, output in graph.outputs.items():
@@ -120,6 +122,13 @@ def plan_integers(graph: Graph, request: Request, ranges: Ranges) -> Plan:
     if request.fallback == "float":
         _spread_float(plan, request)
     return plan
+
+
+def _way_around(node: Node, request: Request) -> str | None:
+    ways = ["--fallback float lets it run in float"] * (request.target.name != "npu")
+    if isinstance(node.op, ops.While | ops.Recurrent):
+        ways.append("--rnn unrolled writes a recurrent layer as plain operators")
+    return "; ".join(ways) or None
 
 
 def _only_imports(node: Node) -> bool:
@@ -137,9 +146,10 @@ def _prefers_float(node: Node, request: Request) -> bool:
 def mixed_parts(output: Value, ranges: Ranges) -> Sequence[Value]:
     """The tensors joined in an output, if one scale cannot serve them all."""
     _, parts = roles.joined_parts(output)
-    spans = [high - low for low, high in (ranges[x].interval for x in parts if x in ranges)]
-    live = [span for span in spans if span]
-    return parts if live and max(live) > _MIXED_RANGES * min(live) else ()
+    intervals = {part: ranges[part].interval for part in parts if part in ranges}
+    spans = {x: high - low for x, (low, high) in intervals.items() if high - low > _SILENT}
+    is_mixed = spans and max(spans.values()) > _MIXED_RANGES * min(spans.values())
+    return list(spans) if is_mixed else ()
 
 
 def part_name(part: Value) -> str:

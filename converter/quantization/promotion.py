@@ -72,7 +72,7 @@ class Promoter(Predictor):
     ) -> None:
         super().__init__(sensitivity, roundings, sensitivity.plan)
         self.request = request
-        self.work = {n: roles.arithmetic(n, sizes) for n in self.plan if roles.is_layer(n)}
+        self.work = {n: roles.arithmetic(n, sizes) for n in self.plan if roles.multiplies(n)}
         self.weights = {
             node: sum(int(node.inputs[slot].type.size) for slot in roles.weight_axes(node))
             for node in self.plan
@@ -181,7 +181,7 @@ def int8_share(plans: Iterable[tuple[Plan, Mapping[Symbolic, int]]]) -> float:
     """Of the arithmetic of convolutions and matrix products, what has int8 or int4 operands."""
     narrow = whole = 0
     for plan, sizes in plans:
-        for node in filter(roles.is_layer, plan):
+        for node in filter(roles.multiplies, plan):
             whole += (work := roles.arithmetic(node, sizes))
             narrow += work * (plan[node] in _ON_INT8_OPERANDS)
     return narrow / whole if whole else 0.0

@@ -81,7 +81,7 @@ def quantize(
         _, chosen = roles.selection_inputs(fitter.graph)
         found = zip(fitter.graph.outputs.items(), scores(got[key], wanted[key]), strict=False)
         outputs += [
-            {"signature": key, "name": name, "judged": x not in chosen, **score.as_dict()}
+            {"signature": key, "name": name, **score.as_dict(x not in chosen)}
             for (name, x), score in found
         ]
     report = _report(options, request, fitters, fits, body_plans) | {"outputs": outputs}
@@ -181,7 +181,7 @@ def _inner_scores(key: str, fitter: Fitter, fit: Fit) -> Iterable[dict[str, Any]
     wanted = fitter.float_head_values(samples)
     found = zip(fitter.heads, scores(fitter.head_values(fit, samples), wanted), inner, strict=True)
     return [
-        {"signature": key, "name": name, "judged": True, **score.as_dict()}
+        {"signature": key, "name": name, **score.as_dict(True)}
         for (name, _), score, is_inner in found
         if is_inner
     ]

@@ -65,10 +65,13 @@ def is_channel_affine(node: Node | None) -> bool:
     return node.inputs[1].shape == (1, 1, 1, node.inputs[0].shape[3])
 
 
-def is_layer(node: Node) -> bool:
+def multiplies(node: Node) -> bool:
     """A convolution or a matrix product: where a model's arithmetic is."""
-    kinds = ops.Weighted, ops.BatchMatMul, ops.Recurrent
-    return isinstance(node.op, kinds) and not is_channel_affine(node)
+    return isinstance(node.op, ops.Weighted | ops.BatchMatMul | ops.Recurrent)
+
+
+def is_layer(node: Node) -> bool:
+    return multiplies(node) and not is_channel_affine(node)
 
 
 def has_constant_weights(node: Node | None) -> bool:
@@ -151,20 +154,28 @@ class Head(NamedTuple):
     value: Value
 
 
-def selection_inputs(graph: Graph) -> tuple[list[Head], set[Value]]:
-    """The scores that ArgMax, TopK and NMS choose by, and all that depends on their choices.
+def _scores(node: Node) -> list[Value]:
+    """What the node chooses by, if it is a selection among computed values."""
+    if isinstance(node.op, ops.Where) and (test := node.inputs[0].producer):
+        node = test
+    elif not isinstance(node.op, _SELECTS):
+        return []
+    return [x for x in node.operands if is_activation(x) and x.rank and x.producer]
 
-    A small error can reorder the choices, so only the scores have a meaningful SNR.
+
+def selection_inputs(graph: Graph) -> tuple[list[Head], set[Value]]:
+    """What ArgMax, TopK, NMS and thresholds choose by and from, and all that follows the choice.
+
+    A small error can reorder the choices, so only the former have a meaningful SNR.
     """
     heads: dict[Value, Head] = {}
     chosen: set[Value] = set()
     for node in graph.nodes():
-        scores = [x for x in node.operands if is_activation(x) and x.rank]
-        selects = isinstance(node.op, _SELECTS) and bool(scores)
-        if selects and chosen.isdisjoint(node.operands):
-            heads |= {x: Head(f"input of {node.op.name} {name_of(node)!r}", x) for x in scores}
-        if selects or not chosen.isdisjoint(node.operands):
+        if (scores := _scores(node)) or not chosen.isdisjoint(node.operands):
             chosen.update(node.outputs)
+            for x in (*scores, *node.operands):
+                if is_activation(x) and x.producer and x not in chosen:
+                    heads.setdefault(x, Head(f"input of {node.op.name} {name_of(node)!r}", x))
     return list(heads.values()), chosen
 
 

@@ -58,7 +58,7 @@ class SampleReader:
         elif isinstance(data, Mapping) or hasattr(data, "shape"):
             yield "the calibration data", data
         else:
-            items = data() if callable(data) and not isinstance(data, Iterable) else data
+            items: Any = data() if callable(data) and not isinstance(data, Iterable) else data
             for index, item in enumerate(items):
                 yield f"calibration item {index}", item
 

@@ -101,7 +101,7 @@ class Sensitivity:
                     gradient = input_gradient(op, inputs, results, slot)
                     gradients[x] = gradients[x] + gradient if x in gradients else gradient
                     if not slot and has_constant_weights(node) and x.dtype == F32:
-                        self._layer(node, op, inputs[0], gradient, results[0][1])
+                        self._layer(node, op, arrays[x], gradient, results[0][1])
         for value in self.graph.inputs.values():
             self._settled(value, arrays, gradients)
 
