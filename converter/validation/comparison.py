@@ -14,6 +14,7 @@ from ...schema.errors import CheckFailed
 from ...schema.model import Tensor
 from ...schema.tensor_types import F32, Array
 from ..ir.labels import Label
+from .channel_factors import EQUALIZED, decode_factors
 from .metrics import stored_values
 from .probes import Probe, computed_tensors, noise_key, tensor_key
 from .running import ModelFile, Runner
@@ -37,6 +38,7 @@ class Layer:
     tensor: int
     name: str  # in the source
     operator: str  # the last one
+    depth: int  # how many follow one another
     own: Judgement  # given the reference's values for the earlier tensors
     accumulated: Judgement
 
@@ -104,6 +106,10 @@ class Comparison:
             for key, results in self._shaken_results(probe, inputs, doubted, shaken).items():
                 i = doubted[key]
                 judgements[i] = self._judge(i, own[key], wanted[i], tolerance, results)
+        depths: dict[int, int] = {}
+        for index, operator in self._computed.items():
+            earlier = (depths.get(i, 0) for i in operator.inputs if i not in fed)
+            depths[index] = 1 + max(earlier, default=0)
         names = {i: label.name for i, label in self._labels.items()}
         names |= {index: name for name, index in self.output_indices.items()}
         return [
@@ -111,6 +117,7 @@ class Comparison:
                 index,
                 names[index],
                 self._computed[index].code if index in self._computed else "constant",
+                depths.get(index, 0),
                 judgements[index],
                 self._judge(index, self._accumulated[tensor_key(index)], want, tolerance),
             )
@@ -127,7 +134,8 @@ class Comparison:
                 seen = self._accumulated[tensor_key(index)]
                 arranged = _arranged(array, label, self.subgraph.tensors[index], seen.shape)
                 if arranged is not None:
-                    found[index] = arranged
+                    is_divided = index in self._factors and EQUALIZED not in label.name
+                    found[index] = arranged / self._factors[index] if is_divided else arranged
         return {index: found[index] for index in (*self._computed, *found) if index in found}
 
     @cached_property
@@ -178,12 +186,24 @@ class Comparison:
 
     @cached_property
     def _readings(self) -> dict[int, tuple[Label, Label]]:
-        """A tensor's name as it is, and as a label. A second one with that label ends in #1."""
+        """A tensor's name as it is, and as a label."""
         tensors, names, total = self.subgraph.tensors, {}, 0
         for index in sorted(self._computed, key=lambda index: tensors[index].type.stored_bytes):
             if (total := total + tensors[index].type.stored_bytes) <= _MOST_BYTES:
                 names[index] = tensors[index].name
-        return {i: (Label(x), Label.parse(re.sub(r"#\d+$", "", x))) for i, x in names.items()}
+        labels = {index: _first_name(name) for index, name in names.items()}
+        labels |= {i: labels[i].removesuffix(EQUALIZED) for i in self._factors.keys() & labels}
+        return {i: (Label(names[i]), Label.parse(label)) for i, label in labels.items()}
+
+    @cached_property
+    def _factors(self) -> dict[int, Array]:
+        recorded, tensors = decode_factors(self.file.model.metadata), self.subgraph.tensors
+        found = {i: recorded.get(_first_name(tensors[i].name)) for i in self._computed}
+        return {
+            i: x
+            for i, x in found.items()
+            if x is not None and x.shape == tensors[i].type.shape[-1:]
+        }
 
     @cached_property
     def _accumulated(self) -> dict[str, Array]:
@@ -227,6 +247,11 @@ class Comparison:
                 for name in names:
                     results[name].append(run[name])
         return results
+
+
+def _first_name(name: str) -> str:
+    """A second tensor of one name ends in #1."""
+    return re.sub(r"#\d+$", "", name)
 
 
 def _arranged(array: Array, label: Label, tensor: Tensor, seen: tuple[int, ...]) -> Array | None:

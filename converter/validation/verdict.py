@@ -15,6 +15,7 @@ from .metrics import Difference, difference, is_telling
 from .tolerances import Tolerance
 
 _LEAST_REACTION = 1e-2  # of the peak
+_MOST_DEPTH = 4  # of a layer whose error is its own, not that of many operators
 _MOST_UNDECIDED = 0.5
 _CLEAR_SNR_DB = 30  # no chance agreement, whatever rounding could have done
 
@@ -94,12 +95,16 @@ def decide_loss(
     layers = comparison.all_layers
     values = comparison.counterparts
     is_judged = {x.tensor: not x.own.agrees and values[x.tensor].dtype.kind == "f" for x in layers}
-    worst = min(layers, key=lambda x: (not is_judged[x.tensor], x.own.difference.snr_db))
+    worst = min(
+        layers,
+        key=lambda x: (not is_judged[x.tensor], x.depth > _MOST_DEPTH, x.own.difference.snr_db),
+    )
     own_snr = worst.own.difference.snr_db
     is_smooth = not comparison.ranked and all(
         comparison.expected[name].dtype.kind == "f" for name in noisy
     )
-    if not (is_typical and is_smooth) and not (is_judged[worst.tensor] and own_snr < least_snr):
+    is_to_blame = is_judged[worst.tensor] and own_snr < least_snr and worst.depth <= _MOST_DEPTH
+    if not (is_typical and is_smooth) and not is_to_blame:
         return Verdict(note="noisy on these inputs, though no layer is on its own; try real ones")
     lines = [
         f"output {name!r}: SNR {output.difference.snr_db:.1f} dB (at least {least_snr:g} needed)"
