@@ -13,7 +13,6 @@ v1 = tf.compat.v1
 
 
 def matches_saved_model(folder, *inputs, key="serving_default", **options):
-    """Inputs and outputs are in the order of their names."""
     model = convert(folder, **options)
     function = tf.saved_model.load(str(folder)).signatures[key]
     names = sorted(function.structured_input_signature[1])
@@ -90,7 +89,29 @@ def test_keyword_spotting_model_is_checked_against_tensorflow():
         assert_close(run(convert(folder), x), [session.run(end.name, {start.name: x})])
 
 
+@pytest.mark.parametrize("name", ["gru", "masked"])
+def test_keras_model_frozen_with_its_control_flow_lowered(name, tmp_path):
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    keras, (layers, x) = pytest.importorskip("tf_keras"), LAYERS[name]
+    start = keras.Input((None, *x.shape[2:]), dtype=x.dtype.name)
+    function = tf.function(keras.Model(start, layers(keras.layers, start)))
+    traced = function.get_concrete_function(tf.TensorSpec(start.shape, x.dtype))
+    graph = convert_variables_to_constants_v2(traced).graph.as_graph_def()
+    assert "NextIteration" in {node.op for node in graph.node}
+    path = tf.io.write_graph(graph, str(tmp_path), "frozen.pb", as_text=False)
+    assert_close(run(convert(path), x), [function(x)], 1e-4)
+
+
 # tf.function
+
+
+def test_inputs_keep_the_order_of_the_parameters(tmp_path):
+    module, spec = tf.Module(), tf.TensorSpec([2])
+    module.subtract = tf.function(lambda z, a: z - a, input_signature=[spec, spec])
+    tf.saved_model.save(module, tmp_path, module.subtract)
+    z, a = random(2, 2)
+    assert_close(run(convert(tmp_path), z, a), [z - a])
 
 
 class Table(tf.Module):

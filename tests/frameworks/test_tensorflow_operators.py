@@ -105,6 +105,7 @@ each("Cumprod", X, then=(-1,))
 each("Cumprod", X, then=(1,), tag="backward", exclusive=True, reverse=True)
 each("L2Loss", X)
 each("Bucketize", ROUGH, boundaries=[-2.0, 0.0, 1.0])
+each("Bucketize", N, tag="int", boundaries=[-2.5, 0.5])
 each("LowerBound UpperBound", np.sort(N[0]), N[1, :, :4].copy())
 each("ListDiff", i32(4, 1, 4, 7, 2), i32(1, 9))
 each("DynamicPartition", X, i32([0, 1, 1], [1, 0, 1]), num_partitions=2)
@@ -231,8 +232,16 @@ case(
     KERNEL[0, 0, 0],
 )
 MIRRORED = [[0, 0], [2, 1], [0, 3], [0, 0]], KERNEL
-each("FusedPadConv2D", IMAGE, then=MIRRORED, mode="REFLECT", **PLAIN)
-each("FusedResizeAndPadConv2D", IMAGE, then=([11, 5], *MIRRORED), mode="SYMMETRIC", **PLAIN)
+# TensorFlow's fused kernels disagree with its separate ones after the first image.
+each("FusedPadConv2D", IMAGE[:1], then=MIRRORED, mode="REFLECT", **PLAIN)
+each("FusedResizeAndPadConv2D", IMAGE[:1], then=([11, 5], *MIRRORED), mode="SYMMETRIC", **PLAIN)
+case(
+    "Conv2DBackpropInput-spatial-sizes",
+    lambda x: applied("Conv2DBackpropInput", padding="SAME", **STRIDED)(
+        [17, 16], random(3, 2, 5, 4), x
+    ),
+    IMAGE,
+)
 case("conv1d", lambda x: tf.nn.conv1d(x, KERNEL[0], 2, "SAME"), IMAGE[0])
 case("atrous", lambda x: tf.nn.atrous_conv2d(x, KERNEL, 2, "SAME"), IMAGE)
 case(

@@ -13,10 +13,10 @@ from ...options import Options, expect_names
 from ..input_shapes import Declared
 from .graphs import Body, Tensor, text_of
 from .importer import PLACEHOLDER_OPS
-from .limits import MAX_NESTING
 from .messages import messages
 from .reading import TensorFlowFile, natural_order
 from .tensors import shape_of, type_name
+from .wrappers import meaning, parameter_order
 
 # Nodes that nothing reads, and that still are not a model's results.
 _NOT_RESULTS = re.compile(
@@ -119,6 +119,8 @@ def _of_signature(file: TensorFlowFile, key: str) -> Interface:
     if not interface.outputs:
         raise InvalidModel(f"signature {key!r} has no outputs", hint="pick another with --function")
     interface.roots = list(interface.outputs.values())
+    order = parameter_order(file, interface.inputs, interface.roots)
+    interface.inputs = {name: interface.inputs[name] for name in order} | interface.inputs
     return interface
 
 
@@ -168,35 +170,10 @@ def declaration(file: TensorFlowFile, body: Body, tensor: Tensor) -> Declaration
 def twins(file: TensorFlowFile, found: Mapping[str, Interface]) -> dict[str, str]:
     """For each signature that only repeats an earlier one, as Keras exports them, that one."""
     first: dict[Hashable, str] = {}
-    same = {key: first.setdefault(_meaning(file, each), key) for key, each in found.items()}
-    return {key: earlier for key, earlier in same.items() if key != earlier}
-
-
-def _meaning(file: TensorFlowFile, interface: Interface) -> Hashable:
-    """The outputs and what they are computed from, behind calls that only wrap a function."""
-    body, results = file.graph, list(interface.outputs.values())
-    bound: dict[Tensor, Hashable] = {Tensor(n.name): n for n in body.nodes.values() if not n.inputs}
-    bound |= {x: (name, interface.declarations.get(x)) for name, x in interface.inputs.items()}
-    for _ in range(MAX_NESTING):
-        results = [x if x in bound else body.behind(x, {"Identity": False}) for x in results]
-        call = body.nodes.get(results[0].node)
-        if (
-            not call
-            or not call.op.endswith("PartitionedCall")
-            or not set(call.inputs) <= set(bound)
-        ):
-            break
-        callees = list(map(file.function, file.functions_of(call)))
-        if len(callees) != 1 or any(
-            x.node != call.name or x.position >= len(callees[0].results) for x in results
-        ):
-            break
-        body = callees[0]
-        bound = {x: bound[given] for x, given in zip(body.arguments, call.inputs, strict=False)}
-        results = [body.results[x.position] for x in results]
-    return (
-        body,
-        tuple(zip(interface.outputs, results, strict=True)),
-        tuple(bound.items()),
-        tuple(interface.inputs),
-    )
+    repeats = {}
+    for key, each in found.items():
+        types = tuple((name, each.declarations.get(x)) for name, x in each.inputs.items())
+        computed = meaning(file, each.inputs, list(each.outputs.values()))
+        if (earlier := first.setdefault((types, tuple(each.outputs), computed), key)) != key:
+            repeats[key] = earlier
+    return repeats

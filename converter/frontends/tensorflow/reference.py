@@ -25,10 +25,10 @@ _HARMLESS = [*OPERATORS, *STRUCTURAL_OPS, "NoOp", "Assert", "OptionalFromValue",
 
 
 class TensorFlowReference(Reference):
-    def __init__(self, source: TensorFlowSource, python: str | None = None) -> None:
+    def __init__(self, source: TensorFlowSource) -> None:
         self._source = source
         script = Path(__file__).with_name("tensorflow_service.py")
-        self._worker = Worker("TensorFlow", script, python=python)
+        self._worker = Worker("TensorFlow", script)
 
     @cached_property
     def name(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]

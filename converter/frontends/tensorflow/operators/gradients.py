@@ -6,7 +6,7 @@ from .....schema import ops
 from ....ir.builder import Builder
 from ....ir.composites.pooling import max_pool, max_pool_indices
 from ....ir.graph import Value
-from .layers import Ints, Layout
+from .data_format import Ints, Layout
 from .table import tf_op
 
 

@@ -1,184 +1,28 @@
-"""Convolutions, pools and batch normalization, in either data format."""
+"""Pools, biases and normalization."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from .....schema import ops
 from .....schema.dims import product, static
-from .....schema.errors import Unsupported, require
 from .....schema.ops import dilated
 from .....schema.tensor_types import I64, DType
 from ....ir.builder import Builder
 from ....ir.composites import norms
 from ....ir.composites.convolution import (
-    PadsOrMode,
-    convolution,
     explicit_pads,
     pad_spatial,
-    transposed_convolution,
 )
 from ....ir.composites.pooling import average_pool, lowest, max_pool, max_pool_indices, patches
 from ....ir.graph import Value
-from .shapes import mirror_pad, pairs
+from .data_format import Ints, Layout
 from .table import known_ints, tf_op
-
-Ints = Sequence[int]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Moves tensors and per-axis attributes between a `data_format` and channels-last."""
-
-    b: Builder
-    data_format: str
-
-    def __post_init__(self) -> None:
-        if self.data_format not in ("NHWC", "NCHW", "NDHWC", "NCDHW"):
-            raise Unsupported(
-                f"data_format={self.data_format!r} is not converted", hint="export with NHWC"
-            )
-
-    @property
-    def is_channels_first(self) -> bool:
-        return self.data_format[1] == "C"
-
-    def enter(self, x: Value) -> Value:
-        return self.b.channels_last(x) if self.is_channels_first else x
-
-    def leave(self, x: Value) -> Value:
-        return self.b.channels_first(x) if self.is_channels_first else x
-
-    @property
-    def channel_axis(self) -> int:
-        return 1 if self.is_channels_first else -1
-
-    def reordered(self, entries: Sequence[Any]) -> tuple[Any, ...]:
-        return (entries[0], *entries[2:], entries[1]) if self.is_channels_first else tuple(entries)
-
-    def spatial(self, entries: Sequence[Any], neutral: Any = 1) -> tuple[Any, ...]:
-        batch, *spatial, channels = self.reordered(entries) if entries else (neutral, neutral)
-        require(batch == channels == neutral, f"{list(entries)} reaches beyond the spatial axes")
-        return tuple(spatial)
-
-    def pads(self, padding: str, explicit: Ints = ()) -> PadsOrMode:
-        if padding in ("SAME", "VALID"):
-            return padding
-        require(padding == "EXPLICIT", f"padding {padding!r} is not SAME, VALID or EXPLICIT")
-        return self.spatial(pairs(explicit), (0, 0))
 
 
 @tf_op("BiasAdd", "BiasAddV1")
 def bias_add(b: Builder, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     return norms.scale_and_shift(b, x, None, bias, Layout(b, data_format).channel_axis)
-
-
-def _dense_kernel(b: Builder, kernel: Value, x: Value) -> tuple[Value, int]:
-    """[*window, in / groups, out] as the composite takes it, and the number of groups."""
-    groups = x.shape[-1] // kernel.shape[-2] if isinstance(x.shape[-1], int) else 1
-    return b.move_axis(kernel, -1, 0), int(groups)
-
-
-def _depthwise_kernel(b: Builder, kernel: Value, x: Value) -> tuple[Value, int]:
-    *window, channels, multiplier = kernel.shape
-    return b.move_axis(b.reshape(kernel, (*window, 1, channels * multiplier)), -1, 0), int(channels)
-
-
-def _convolution(arrange: Callable[..., tuple[Value, int]]) -> Callable[..., Value]:
-    def importer(
-        b: Builder,
-        x: Value,
-        kernel: Value,
-        *,
-        strides: Ints,
-        padding: str,
-        explicit_paddings: Ints = (),
-        data_format: str = "NHWC",
-        dilations: Ints = (),
-    ) -> Value:
-        layout = Layout(b, data_format)
-        x = layout.enter(x)
-        weights, groups = arrange(b, kernel, x)
-        y = convolution(
-            b,
-            x,
-            weights,
-            stride=layout.spatial(strides),
-            dilation=layout.spatial(dilations),
-            pads=layout.pads(padding, explicit_paddings),
-            groups=groups,
-        )
-        return layout.leave(y)
-
-    return importer
-
-
-tf_op("Conv2D", "Conv3D")(_convolution(_dense_kernel))
-tf_op("DepthwiseConv2dNative")(_convolution(_depthwise_kernel))
-
-
-@tf_op("FusedPadConv2D")
-def mirror_padded_convolution(
-    b: Builder, x: Value, paddings: Value, kernel: Value, *, mode: str, strides: Ints, padding: str
-) -> Value:
-    x = mirror_pad(b, x, paddings, mode=mode)
-    return _convolution(_dense_kernel)(b, x, kernel, strides=strides, padding=padding)
-
-
-@tf_op("FusedResizeAndPadConv2D")
-def resized_convolution(
-    b: Builder,
-    x: Value,
-    size: Value,
-    paddings: Value,
-    kernel: Value,
-    *,
-    mode: str,
-    strides: Ints,
-    padding: str,
-    resize_align_corners: bool = False,
-) -> Value:
-    x = b.resize_bilinear(x, b.dims_of(size, least=1), resize_align_corners)
-    return mirror_padded_convolution(
-        b, x, paddings, kernel, mode=mode, strides=strides, padding=padding
-    )
-
-
-@tf_op("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
-def convolution_transposed(
-    b: Builder,
-    result_shape: Value,
-    kernel: Value,
-    x: Value,
-    *,
-    strides: Ints,
-    padding: str,
-    explicit_paddings: Ints = (),
-    data_format: str = "NHWC",
-    dilations: Ints = (),
-) -> Value:
-    layout = Layout(b, data_format)
-    x, shape = layout.enter(x), b.dims_of(result_shape, least=0)
-    *window, result_channels, channels = kernel.shape
-    if len(shape) != len(window):
-        *shape, result_channels = layout.reordered(shape)[1:]
-    if channels != x.shape[-1] and isinstance(x.shape[-1], int):  # depthwise: `channels` per group
-        groups, weights = int(result_channels), b.move_axis(kernel, -2, 0)
-    else:
-        groups = int(result_channels // kernel.shape[-2]) if isinstance(result_channels, int) else 1
-        weights = b.concatenate(b.split(b.move_axis(kernel, -2, 0), groups, -1))
-    stride, dilation = layout.spatial(strides), layout.spatial(dilations) or (1,) * len(window)
-    spans = dilated(window, dilation)
-    pads = explicit_pads(layout.pads(padding, explicit_paddings), shape, spans, stride)
-    axes = zip(x.shape[1:-1], stride, spans, pads, shape, strict=True)
-    crops = [(before, (n - 1) * s + k - before - size) for n, s, k, (before, _), size in axes]
-    return layout.leave(
-        transposed_convolution(
-            b, x, weights, stride=stride, dilation=dilation, crops=crops, groups=groups
-        )
-    )
 
 
 @tf_op("MaxPool", "MaxPool3D")

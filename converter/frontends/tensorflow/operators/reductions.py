@@ -165,7 +165,7 @@ def half_sum_of_squares(b: Builder, x: Value) -> Value:
 
 @tf_op("Bucketize")
 def bucket(b: Builder, x: Value, *, boundaries: Sequence[float]) -> Value:
-    ends = b.cast(b.constant(boundaries, F32), x.dtype)
+    x, ends = b.cast(x, F32), b.constant(boundaries, F32)
     return b.sum(b.cast(~(b.expand_dims(x, -1) < ends), I32), -1)
 
 

@@ -50,8 +50,18 @@ def printed(
     return x
 
 
-@tf_op("EnsureShape", "PlaceholderWithDefault")
-def with_declared_shape(b: Builder, x: Value, *, shape: object = None) -> Value:
+@tf_op("EnsureShape")
+def with_shape(b: Builder, x: Any, *, shape: Sequence[int] | None) -> Any:
+    """It may tell a size that otherwise only run time could."""
+    if shape is None or not isinstance(x, Value):
+        return x
+    ops.expect_rank(x.type, len(shape))
+    sizes = zip(x.shape, shape, strict=True)
+    return b.reshape(x, [n if m == -1 else dims.same(n, m, "the sizes") for n, m in sizes])
+
+
+@tf_op("PlaceholderWithDefault")
+def default(b: Builder, x: Value, *, shape: object = None) -> Value:
     return x
 
 
