@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 import pytest
 from flatlite.converter.frontends.tensorflow.operators import OPERATORS
-from support import assert_close, convert, random, run
+from support import assert_close, convert, op_names, random, run
 
 tf = pytest.importorskip("tensorflow")
 raw, v1 = tf.raw_ops, tf.compat.v1
@@ -427,6 +427,43 @@ def test_operator(name, dynamic, tmp_path):
     ends = {"inputs": function.inputs, "outputs": function.outputs}
     model = convert(path, **{key: [x.op.name for x in tensors] for key, tensors in ends.items()})
     assert_close(run(model, *inputs), tf.nest.flatten(function(*inputs)), 2e-5)
+
+
+LAYOUTS = {
+    "conv": (lambda x, f: tf.nn.conv2d(x, KERNEL, [2, 3], "SAME", f), IMAGE),
+    "conv_3d": (
+        lambda x, f: tf.nn.convolution(x, random(2, 3, 2, 3, 4), [1, 2, 3], "SAME", f),
+        VOLUME,
+    ),
+    "depthwise": (lambda x, f: v1.nn.depthwise_conv2d_native(x, KERNEL, [1] * 4, "SAME", f), IMAGE),
+    "transposed": (
+        lambda x, f: tf.nn.conv2d_transpose(
+            x,
+            random(3, 2, 5, 4),
+            [2, 5, 17, 24] if f == "NCHW" else [2, 17, 24, 5],
+            [2, 3],
+            "SAME",
+            f,
+        ),
+        IMAGE,
+    ),
+    "max_pool": (lambda x, f: tf.nn.max_pool(x, [3, 2], [2, 3], "SAME", f), IMAGE),
+    "average_pool_3d": (lambda x, f: tf.nn.avg_pool3d(x, [2, 3, 1], [1, 2, 3], "SAME", f), VOLUME),
+    "depth_to_space": (lambda x, f: tf.nn.depth_to_space(x, 2, f), random(2, 3, 5, 12)),
+    "space_to_depth": (lambda x, f: tf.nn.space_to_depth(x, 2, f), random(2, 4, 6, 3)),
+}
+
+
+@pytest.mark.parametrize("layer, x", LAYOUTS.values(), ids=list(LAYOUTS))
+def test_channels_first(layer, x, tmp_path):
+    """Most CPU kernels take channels last only, so that is the reference."""
+    spatial, planes = "DHW"[5 - x.ndim :], np.moveaxis(x, -1, 1)
+    with tf.Graph().as_default() as graph:
+        tf.identity(layer(v1.placeholder(x.dtype, planes.shape, "x"), f"NC{spatial}"), "y")
+    path = tf.io.write_graph(graph, str(tmp_path), "graph.pbtxt")
+    model = convert(path, channels_last=["x", "y"])
+    assert "TRANSPOSE" not in op_names(model)
+    assert_close(run(model, x), [layer(x, f"N{spatial}C")])
 
 
 def test_every_operator_has_a_case():

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from .source import TensorFlowSource
 
 # TensorFlow is given no other operators: some call Python, and some read or write files.
-_HARMLESS = [*OPERATORS, *STRUCTURAL_OPS, "NoOp", "Assert", "OptionalFromValue", "OptionalNone"]
+_HARMLESS = {*OPERATORS, *STRUCTURAL_OPS, "NoOp", "Assert", "OptionalFromValue", "OptionalNone"}
+_WRONG_AFTER_FIRST_IMAGE = {"FusedPadConv2D", "FusedResizeAndPadConv2D"}  # in TensorFlow
 
 
 class TensorFlowReference(Reference):
@@ -65,7 +66,7 @@ class TensorFlowReference(Reference):
                 },
                 "variables": variables,
                 "checkpoint": str(path.parent / "variables" / "variables"),
-                "harmless": _HARMLESS,
+                "harmless": sorted(_HARMLESS - _WRONG_AFTER_FIRST_IMAGE),
             },
         )
         fetches = {name: f"{x.node}:{x.position}" for name, x in wanted.items()}

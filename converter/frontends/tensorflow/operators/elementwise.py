@@ -48,7 +48,7 @@ _UNARY = {
     "IsNan": special.is_nan,
     "Log1p": special.log1p,
     "Sinh": special.sinh,
-    "Softplus": special.softplus,
+    "Softplus": Builder.softplus,
     "Tan": special.tan,
     "Selu": activations.selu,
     "Softsign": activations.softsign,
