@@ -47,8 +47,10 @@ ON_MICRO = {
 def runtime_is_right(case, kernels):
     """Whether the real kernel takes this case and computes what its operator means."""
     op, types = case.op, [x and x.type for x in case.operands]
+    if isinstance(op, ops.BatchMatMul) and ops.is_hybrid(types):
+        return types[1].rank == 2 and types[1].shape[op.adj_y] > 1
     if isinstance(op, ops.BatchMatMul) and op.adj_x and types[1].shape[-3:-2] == (1,):
-        return kernels != "2.14" and not ops.is_hybrid(types)  # it merges the wrong axes
+        return kernels != "2.14"  # it merges the wrong axes
     if isinstance(op, ops.Conv2D) and ops.is_hybrid(types):
         return types[1].is_per_axis or op.groups(*types[:2]) == 1
     if isinstance(op, ops.FullyConnected) and kernels == "2.14" and types[1].is_per_axis:
@@ -97,6 +99,19 @@ def test_release_2_14(name):
 @pytest.mark.parametrize("name", sorted(ON_MICRO))
 def test_micro(name):
     compare(name, "micro", runtime("micro"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_batched_hybrid_product_is_near_the_float_product(seed):
+    case = ROWS["BATCH_MATMUL-float32"](Draw(seed))
+    x, weights = case.operands
+    a = x.array.swapaxes(-1, -2) if case.op.adj_x else x.array
+    b = (
+        weights.array.swapaxes(-1, -2) if case.op.adj_y else weights.array
+    ) * weights.quantization.scale
+    (result,) = Executor(case.model()).run(case.inputs)
+    half_step = np.full_like(a, abs(a).max() / 254)
+    assert (abs(result - a @ b) <= half_step @ abs(b) + 1e-6).all()
 
 
 def test_every_builtin_is_drawn():
