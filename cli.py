@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -42,6 +43,13 @@ def _by_name(parse: Callable[[str], Any], example: str) -> Callable[..., dict[st
 
 def _sizes(text: str) -> tuple[int, ...]:
     return tuple(-1 if size == "?" else int(size) for size in text.split(",") if text)
+
+
+def _byte_count(text: str) -> int:
+    """K, M and G are powers of 1024, as boards' memories are."""
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?)(?:I?B)?", text.upper())):
+        raise ValueError(f"{text!r} is not a size like 40000, 256K or 1.5M")
+    return int(float(match[1]) * 1024 ** " KMG".index(match[2] or " "))
 
 
 def _names(_context: click.Context, _flag: click.Parameter, items: Iterable[str]) -> list[str]:
@@ -142,6 +150,13 @@ def commands() -> None:
 @click.option("--min-snr", type=float, metavar="DB", help="Fail if a quantized output is noisier.")
 @_choice_option("--target", "The device that will run it. [default: cpu]")
 @click.option("--runtime-version", metavar="2.14", help="The oldest runtime that must run it.")
+@click.option(
+    "--c-array", metavar="FILE.c", help="For micro: also write this C file and its header."
+)
+@click.option(
+    "--max-arena", type=_byte_count, metavar="256K", help="For micro: fail above this RAM."
+)
+@click.option("--max-size", type=_byte_count, metavar="1M", help="Fail if the file is larger.")
 @_input
 @click.option("--check/--no-check", default=True, help="Compare the result with the source.")
 @_json

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .converted import ConvertedModel, drafting
+from .deployment import check_deployment_options, deploy
 from .frontends import Source, open_source
 from .interface import move_channels_last
 from .options import Options
@@ -26,6 +27,7 @@ def convert(
     """Convert a model file, a live model or a built one. `Options` lists the keywords."""
     options = Options.of(keywords)
     check_request(options)
+    check_deployment_options(options)
     target = target_for(options)
     opened = open_source(source, options)
     with drafting(opened.path, output) as converted, status("reading") as now:
@@ -51,6 +53,7 @@ def convert(
             now.step = "quantizing"
             report["quantization"], export = quantize(program, path, options, target)
 
+        report |= deploy(path, export.model, options)
         report |= describe_model(export.model)
         report |= {"output": output and os.fspath(output), "bytes": path.stat().st_size}
         report["notes"] = program.notes

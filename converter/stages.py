@@ -5,11 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..schema.writer import write_model
-from .ir.graph import Program
+from .ir.graph import Graph, Program
 from .lowering.export import Export
 from .lowering.legalize import LEGALIZE, verify
 from .lowering.narrowing import NARROW, narrow_interface
 from .lowering.neutral_ops import LOWER
+from .lowering.scheduling import frugal_order
 from .options import Options
 from .passes.cpu_forms import CPU_FORMS
 from .passes.driver import rewrite
@@ -20,6 +21,7 @@ from .passes.recognize import RECOGNIZE
 from .passes.sharing import share_equal_constants
 from .passes.simplify import SIMPLIFY
 from .targets import CPU, Target
+from .targets.arena import plan_memory
 
 
 def optimize(program: Program, options: Options, target: Target) -> None:
@@ -58,7 +60,9 @@ def lower_only(program: Program, options: Options, target: Target) -> None:
 
 
 def write(program: Program, path: Path, target: Target) -> Export:
-    export = Export(program)
+    export = Export(program, frugal_order if target.name == "micro" else Graph.nodes)
+    if target.name == "micro":
+        plan_memory(export.model)
     with path.open("wb") as file:
         write_model(export.model, file)
     return export

@@ -85,6 +85,15 @@ def transpose_left_operand(b: Rewriter, node: Node) -> Value | None:
     return b.emit_like(node, replace(op, adj_x=False), b.move_axis(x, -1, -2), y)
 
 
+@LEGALIZE.on(ops.FullyConnected)
+def flatten_implicitly(b: Rewriter, node: Node) -> Value | None:
+    """The kernel reads any shape as rows. On Micro, a RESHAPE before it is a copy."""
+    op, (x, *weights) = node.op, node.inputs
+    if b.target.name != "micro" or not isinstance(x.op, ops.Reshape) or node.output.rank != 2:
+        return None
+    return b.emit_like(node, replace(op, keep_num_dims=False), x.producer.inputs[0], *weights)
+
+
 @LEGALIZE.on(ops.Sum)
 def sum_int16_in_float(b: Rewriter, node: Node) -> Replacement:
     """Release 2.14 loads SUM on int16, and gives other numbers."""

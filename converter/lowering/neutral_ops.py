@@ -6,6 +6,7 @@ from ..ir.composites import special
 from ..ir.graph import Node, Value
 from ..ir.neutral import Erf, Erfc, Normalize, Softplus
 from ..passes.driver import Rewriter, Rules
+from .ranks import axis_runs, merged_shape
 
 LOWER = Rules()
 
@@ -37,5 +38,13 @@ def softplus(b: Rewriter, node: Node) -> Value:
 def normalize(b: Rewriter, node: Node) -> Value:
     op, (x,) = node.op, node.inputs
     assert isinstance(op, Normalize)
-    centered = x - b.mean(x, op.axes, keep_dims=True)
-    return centered * b.rsqrt(b.mean(b.square(centered), op.axes, keep_dims=True) + op.epsilon)
+    axes = op.axes
+    if x.rank > 4:  # merged here once, the axes need no merging for each step
+        runs = axis_runs([None if size == 1 else axis in axes for axis, size in enumerate(x.shape)])
+        axes = [
+            at for at, run in enumerate(runs) if any(a in axes and x.shape[a] != 1 for a in run)
+        ]
+        x = b.reshape(x, merged_shape(x.shape, runs))
+    centered = x - b.mean(x, axes, keep_dims=True)
+    scale = b.rsqrt(b.mean(b.square(centered), axes, keep_dims=True) + op.epsilon)
+    return b.reshape(centered * scale, node.output.shape)

@@ -22,7 +22,7 @@ def _limit_passed(b: Rewriter, node: Node) -> int | None:
     return limit if limit is not None and rank > limit else None
 
 
-def _runs(kinds: Sequence[Hashable]) -> list[list[int]]:
+def axis_runs(kinds: Sequence[Hashable]) -> list[list[int]]:
     """The axes, grouped where neighbours are of one kind. An axis of kind None joins any."""
     filled, kind = [], next((kind for kind in kinds if kind is not None), None)
     for own in kinds:
@@ -30,7 +30,7 @@ def _runs(kinds: Sequence[Hashable]) -> list[list[int]]:
     return [list(axes) for _, axes in groupby(range(len(kinds)), filled.__getitem__)]
 
 
-def _merged(shape: Shape, runs: Sequence[Sequence[int]]) -> Shape:
+def merged_shape(shape: Shape, runs: Sequence[Sequence[int]]) -> Shape:
     return tuple(product(ops.pick(shape, run)) for run in runs)
 
 
@@ -47,8 +47,8 @@ def _merge_for_broadcast(
             else tuple(_role(x.shape[axis], shape[axis], axis) for x in operands)
             for axis in range(count)
         ]
-        if len(runs := _runs(kinds)) + kept <= limit:
-            return [b.reshape(x, _merged(x.shape, runs) + x.shape[count:]) for x in operands]
+        if len(runs := axis_runs(kinds)) + kept <= limit:
+            return [b.reshape(x, merged_shape(x.shape, runs) + x.shape[count:]) for x in operands]
         # Broadcasting the first two groups of axes outright makes them one.
         end = runs[1][-1] + 1
         operands = [
@@ -168,8 +168,8 @@ def reduce_run_by_run(b: Rewriter, node: Node) -> Value | None:
     assert isinstance(op, ops.Reduce)
     if not (limit := _limit_passed(b, node)):
         return None
-    runs = _runs([axis in op.axes for axis in range(x.rank)])
-    x = b.reshape(x, _merged(x.shape, runs))
+    runs = axis_runs([axis in op.axes for axis in range(x.rank)])
+    x = b.reshape(x, merged_shape(x.shape, runs))
     axes = tuple(at for at, run in enumerate(runs) if run[0] in op.axes)
     if len(runs) <= limit:
         return b.reshape(b.emit_like(node, type(op)(axes, True), x), node.output.shape)

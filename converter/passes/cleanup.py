@@ -44,6 +44,8 @@ def _expense(steps: list[Value] | tuple[Value, ...]) -> tuple[int, int, int]:
 @CLEANUP.on(ops.Unary, ops.Binary, ops.Conversion)
 def sink_reshape(b: Rewriter, node: Node) -> Value | None:
     """An elementwise op can come before the reshape of its operands, next to their producer."""
+    if isinstance(node.op, ops.Dequantize):  # a reshape is better off with the narrower type
+        return None
     moving = [value for value in node.inputs if not value.constant]
     if not moving or any(value.type.is_per_axis for value in (*node.inputs, node.output)):
         return None

@@ -89,4 +89,10 @@ def summary_lines(report: Mapping[str, Any]) -> list[str]:
         from ..quantization.summary import summary_lines as quantization_lines
 
         lines += quantization_lines(report["quantization"])
+    if "arena_bytes" in report:
+        tried = "it ran in that on TFLite Micro" if report["arena_tried"] else "calculated"
+        lines.append(
+            f"arena: {report['arena_bytes']:,} bytes ({tried}); a vendor's kernels may add scratch"
+        )
+    lines += [f"wrote {printable(name)}" for name in report.get("c_files", ())]
     return lines + [f"note: {printable(note)}" for note in report["notes"]]

@@ -60,7 +60,7 @@ def test_micro_runs_whatever_is_not_refused(code, tmp_path):
             assert "cannot run it" in str(error) or "does not take" in str(error)
             assert kind != "float32" or code in ("POW", "ATAN2", "TOPK_V2")
             continue
-        runtime("micro").load(model.path)
+        runtime("micro").load(model.path, arena_size=model.report["arena_bytes"])
         actual = runtime("micro").run([x.astype(np.int32) if kind == "int64" else x])
         narrowed = [y.astype(np.int32) if y.dtype == np.int64 else y for y in expected]
         # Micro's int16 tables are coarser than LiteRT's.
