@@ -14,6 +14,7 @@ _MODULES = {
     "register_op": ".converter.frontends.composites",
     "Interpreter": ".runtime.interpreter",
     "validate": ".converter.validation.validate",
+    "inspect": ".converter.report.inspection",
     "Error": ".schema.errors",
     "InvalidModel": ".schema.errors",
     "Unsupported": ".schema.errors",
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from .converter.ir.builder import Builder as Builder
     from .converter.ir.graph import Value as Value
     from .converter.pipeline import convert as convert
+    from .converter.report.inspection import inspect as inspect
     from .converter.validation.validate import validate as validate
     from .runtime.interpreter import Interpreter as Interpreter
     from .schema.errors import CheckFailed as CheckFailed

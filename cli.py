@@ -218,6 +218,24 @@ def run(model: str, as_json: bool, **options: Any) -> None:
     _show(run(model, **options), as_json, run_lines)
 
 
+@commands.command()
+@click.argument("model")
+@_choice_option("--target", "List each operator, with the device it lands on.")
+@click.option("--runtime-version", metavar="2.14", help="Mark what this release does not run.")
+@click.option("--html", metavar="FILE", help="Also write a page of tables and charts.")
+@click.option("--source", metavar="SOURCE", help="Add each layer's error against this to the page.")
+@_input
+@_source_options
+@_json
+def inspect(model: str, as_json: bool, **options: Any) -> None:
+    """Show MODEL's interface, operators and costs. It may be a .tflite file or any source."""
+    from .converter.report.inspection import inspect
+    from .converter.report.inspection_text import inspection_lines
+
+    per_operator = options["target"] is not None
+    _show(inspect(model, **options), as_json, lambda report: inspection_lines(report, per_operator))
+
+
 def main() -> None:
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)

@@ -13,6 +13,7 @@ from .interface import move_channels_last
 from .options import Options
 from .progress import status
 from .quantization.request import check_request
+from .report.inspection import fallbacks
 from .report.summary import describe_model
 from .stages import optimize, write
 from .targets import CPU, Target, target_for
@@ -54,7 +55,8 @@ def convert(
             report["quantization"], export = quantize(program, path, options, target)
 
         report |= deploy(path, export.model, options)
-        report |= describe_model(export.model)
+        report |= describe_model(export.model) | {"target": target.name, "device": target.device}
+        report["fallbacks"] = fallbacks(export.model, target)
         report |= {"output": output and os.fspath(output), "bytes": path.stat().st_size}
         report["notes"] = program.notes
     return converted

@@ -105,6 +105,8 @@ def fold_into_layer_after(b: Rewriter, node: Node) -> Value | None:
         if x.shape != y.shape or (vector := per_channel(constant, x)) is None:
             continue
         if (factors := _factors(before, constant, x)) is not None:
+            if b.options.quantize not in (None, "float16") and _evens_out_raw_features(x, factors):
+                return None
             x = b.emit(pad.op, x) if pad and y is not padded else x
             return b.emit(
                 node.op, x, _scaled(b, weights, factors, weights.rank - 1), *node.inputs[2:]
@@ -117,6 +119,13 @@ def fold_into_layer_after(b: Rewriter, node: Node) -> Value | None:
             shift = np.broadcast_to(vector, weights.shape[-1:])
             return b.emit(node.op, x, weights, b.constant(_bias(node) + _response(node, shift)))
     return None
+
+
+def _evens_out_raw_features(x: Value, factors: Array) -> bool:
+    """Folded, such factors would leave the widest features' weights below one quantization step."""
+    shifted = made_by(x, ops.Add)
+    is_raw = not any(value.producer for value in (shifted.inputs if shifted else [x]))
+    return is_raw and bool(np.abs(factors).max() > 8 * np.abs(factors).min())
 
 
 def _response(node: Node, levels: Array) -> Array:

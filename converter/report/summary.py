@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...schema.model import Model, Signature, Tensor
@@ -82,6 +82,12 @@ def size_text(report: Mapping[str, Any]) -> str:
     )
 
 
+def fallback_lines(layers: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The operators that the device does not take, by reason."""
+    left = Counter((layer["operator"], layer["reason"]) for layer in layers if layer["reason"])
+    return table((count, name, reason) for (name, reason), count in left.most_common())
+
+
 def summary_lines(report: Mapping[str, Any]) -> list[str]:
     lines = [f"wrote {printable(report['output'])}: {size_text(report)}", *interface_lines(report)]
     lines += check_lines(report["check"])
@@ -89,6 +95,11 @@ def summary_lines(report: Mapping[str, Any]) -> list[str]:
         from ..quantization.summary import summary_lines as quantization_lines
 
         lines += quantization_lines(report["quantization"])
+    if fallbacks := report.get("fallbacks"):
+        lines.append(
+            f"{counted(len(fallbacks), 'operator')} will fall back from {report['device']} to the CPU's own kernels"
+        )
+        lines += fallback_lines(fallbacks) if report["target"] == "gpu" else []
     if "arena_bytes" in report:
         tried = "it ran in that on TFLite Micro" if report["arena_tried"] else "calculated"
         lines.append(

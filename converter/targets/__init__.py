@@ -38,7 +38,7 @@ class Target:
     def refusal(self, usage: Usage) -> str | None:
         """Why the operator cannot run at all."""
         if not self.falls_back and (reason := self.declines(usage)):
-            return f"{self.device} cannot run it: {reason}"
+            return f"{self.device} cannot run {usage.op.code}: {reason}"
         if not self.release:
             return None
         needed = first_release(usage.op.code, usage.op.version(usage.inputs, usage.outputs))
@@ -81,8 +81,8 @@ _RANK_4 = {ops.Reshape: None, ops.Builtin: 4}
 CPU = Target("cpu", "XNNPACK", xnnpack.declines, True, _CPU_RANKS)
 TARGETS = {
     "cpu": CPU,
-    "gpu": Target("gpu", "the GPU", gpu.declines, True, _RANK_4),
-    "npu": Target("npu", "the NPU", npu.declines, False, _RANK_4),
+    "gpu": Target("gpu", "GPU", gpu.declines, True, _RANK_4),
+    "npu": Target("npu", "NPU", npu.declines, False, _RANK_4),
     "micro": Target("micro", "TFLite Micro", micro.declines, False, _MICRO_RANKS),
 }
 

@@ -17,8 +17,8 @@ class KernelTable:
 
     def objection(self, usage: Usage) -> str | None:
         if usage.op.code not in self.kinds:
-            return f"there is no {usage.op.code}"
+            return "it has no such operator"
         kinds = self.kinds[usage.op.code]
         if "any" not in kinds and usage.kind not in kinds:
-            return f"{usage.op.code} does not take {usage.kind}"
+            return f"it does not take {usage.kind}"
         return None

@@ -77,10 +77,11 @@ def test_last_token_of_a_dynamic_sequence():
 def test_group_norm_needs_no_transposes():
     source = onnx_model(
         """(float[2,6,5,7] x) => (y) { a = Conv(x, w) r = Add(a, x) g = Reshape(r, groups)
-        n = InstanceNormalization(g, ones, zeros) s = Shape(r) b = Reshape(n, s) y = Conv(b, w) }""",
+        n = InstanceNormalization(g, ones, zeros) s = Shape(r)
+        b = Reshape(n, s) y = Conv(b, w) }""",
         w=random(6, 6, 1, 1), groups=[0, 2, -1], ones=[1.0, 1.0], zeros=[0.0, 0.0],
     )  # fmt: skip
-    assert op_names(matches_onnxruntime(source)).count("TRANSPOSE") == 2  # in and out
+    assert op_names(matches_onnxruntime(source)).count("TRANSPOSE") == 2
 
 
 @pytest.mark.parametrize("shut", [-np.inf, -3e38])

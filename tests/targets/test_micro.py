@@ -104,7 +104,8 @@ int main() {
   fwrite(model_3d_net_data, 1, sizeof model_3d_net_data, stdout);
   fwrite(model_3d_net_test_input_0, 1, sizeof model_3d_net_test_input_0, stdout);
   fwrite(model_3d_net_test_output_0, 1, sizeof model_3d_net_test_output_0, stdout);
-  return (uintptr_t)model_3d_net_data % 16 || resolver.added != resolver.room || !MODEL_3D_NET_ARENA_SIZE;
+  bool complete = resolver.added == resolver.room && MODEL_3D_NET_ARENA_SIZE > 0;
+  return (uintptr_t)model_3d_net_data % 16 || !complete;
 }
 """
 

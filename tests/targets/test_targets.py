@@ -57,7 +57,7 @@ def test_micro_runs_whatever_is_not_refused(code, tmp_path):
         try:
             model = convert(program, target="micro")
         except flatlite.Unsupported as error:
-            assert "cannot run it" in str(error) or "does not take" in str(error)
+            assert "cannot run" in str(error) or "does not take" in str(error)
             assert kind != "float32" or code in ("POW", "ATAN2", "TOPK_V2")
             continue
         runtime("micro").load(model.path, arena_size=model.report["arena_bytes"])
