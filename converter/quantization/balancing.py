@@ -27,9 +27,9 @@ from .weights import array_of
 
 _SOFTNESS = 6  # the power of the norm that stands for the maximum
 _ROUNDS = 30
-_LEAST_FACTOR = 1 / 1024
+_LEAST_FACTOR = 1e-6
 _LEAST_GAIN = 0.1  # of the predicted error, for equalizing at all
-_LEAST_GATE_GAIN = 0.003  # for the one operator that a gated activation then needs
+_LEAST_COSTLY_GAIN = 0.003  # where that adds an operator
 _LEAST_OF_MEDIAN = 0.25  # a channel that was nearly silent in the samples may not stay so
 _LEAST_IMPORTANCE = 0.3  # of the median, relative to the peaks: it comes from few samples
 _ROWS_READ = 64
@@ -91,8 +91,8 @@ def choose_factors(
     factors = objective.minimized(ones, least)
 
     before, after = (objective.by_class(objective.parts(each)[0]) for each in (ones, factors))
-    for value in classes.gated:
-        if (before - after)[classes.ids[value]].sum() < _LEAST_GATE_GAIN * after.sum():
+    for value in classes.costly:
+        if (before - after)[classes.ids[value]].sum() < _LEAST_COSTLY_GAIN * after.sum():
             least[classes.ids[value]] = 1
     factors = objective.minimized(np.maximum(factors, least), least)
     if objective.parts(factors)[0].sum() > (1 - _LEAST_GAIN) * before.sum():
@@ -105,7 +105,8 @@ def _peaks(sensitivity: Sensitivity, value: Value) -> Array:
     found = sensitivity.ranges[value]
     peaks = np.maximum(-found.low, found.high)
     median = np.median(peaks[peaks > 0]) if peaks.any() else 1
-    return np.where(peaks > 0, np.maximum(peaks, _LEAST_OF_MEDIAN * median), median)
+    least = _LEAST_OF_MEDIAN * median if value.producer else 0  # features have their own units
+    return np.where(peaks > 0, np.maximum(peaks, least), median)
 
 
 def _terms(classes: ChannelClasses, sensitivity: Sensitivity) -> Iterator[_Term]:
@@ -130,7 +131,7 @@ def _column_peaks(layer: Node) -> Array:
     sizes = np.abs(weights[:: -(-len(weights) // _ROWS_READ)])
     sizes = sizes.reshape(len(sizes), -1, weights.shape[-1]).max(axis=1)
     sizes /= np.maximum(sizes.max(axis=1, keepdims=True), np.float32(1e-30))
-    return (sizes.astype(float) ** _SOFTNESS).mean(axis=0) ** (1 / _SOFTNESS) + 1e-3
+    return (sizes.astype(float) ** _SOFTNESS).mean(axis=0) ** (1 / _SOFTNESS) + 1e-6
 
 
 def _least_factors(classes: ChannelClasses, sensitivity: Sensitivity, headroom: float) -> Array:

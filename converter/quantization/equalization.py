@@ -37,13 +37,19 @@ _GATES = ops.Logistic, ops.Tanh
 class ChannelClasses:
     """Numbers the channels of a graph's tensors; those of one class must share a factor."""
 
-    def __init__(self, graph: Graph, shared: Container[Constant], fixed: Sequence[Value]) -> None:
+    def __init__(
+        self, graph: Graph, shared: Container[Constant], fixed: Sequence[Value], with_inputs: bool
+    ) -> None:
         self.shared = shared  # weights that cannot change for one user alone
         self.ids: dict[Value, Array] = {}
-        self.gated: list[Value] = []  # a gate needs these at their true size
+        self.costly: list[Value] = []  # dividing these takes one more operator
         self._parents = [0]  # class 0 keeps the factor 1
         for value in graph.inputs.values():
-            self.ids[value] = np.zeros(channel_count(value), np.intp)
+            self.ids[value] = self._fresh(value)
+            if with_inputs and is_activation(value) and channel_count(value) > 1:
+                self.costly.append(value)
+            else:
+                self._fix(value)
         for node in graph.nodes():
             found = self._carried(node) if all(map(is_activation, node.outputs)) else None
             if found is None and not reads_only_shape(node):
@@ -87,7 +93,7 @@ class ChannelClasses:
         if isinstance(node.op, ops.Additive | ops.Mul):
             return self._of_binary(node, data)
         if isinstance(node.op, _GATES) and is_image(data[0]):
-            self.gated.append(data[0])
+            self.costly.append(data[0])  # the gate needs its true values
             return [np.zeros_like(self.ids[data[0]])]
         if isinstance(node.op, ops.Concatenation) and data == node.inputs:
             if node.op.axis == node.output.rank - 1:
@@ -174,6 +180,7 @@ class Equalizer(Rebuilder):
         super().__init__(source)
         self.factors, self._old_ranges = factors, ranges
         self.ranges: Ranges = {}
+        self.input_scalings: list[Node] = []  # these must stay float
 
     def rebuild(self) -> Graph:
         graph = super().rebuild()
@@ -184,6 +191,14 @@ class Equalizer(Rebuilder):
             if label := value.label:  # it no longer holds the source tensor's values
                 self.copies[value].label = Label(label.name + EQUALIZED)
         return graph
+
+    def entry(self, value: Value, x: Value) -> Value:
+        if value not in self.factors:
+            return x
+        self.ranges[x] = Range(self._old_ranges[value].low, self._old_ranges[value].high)
+        factors = self.constant(1 / self.factors[value])
+        self.input_scalings.append(self.add_node(ops.Mul(), [x, factors], [x.type]))
+        return self.input_scalings[-1].output
 
     def node(self, node: Node) -> Sequence[Value]:
         inputs = [value and self.copy_of(value) for value in node.inputs]

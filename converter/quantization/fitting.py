@@ -35,6 +35,7 @@ _POOR_DB = 12.0  # below this, accuracy counts for more than speed and size
 _WORTHWHILE_DB = 1.0
 _FIRST_LOOK = 4  # samples
 _LEAST_SAMPLES, _MOST_SAMPLES = 6, 16
+_MOST_KEPT_ELEMENTS = 1 << 25
 _WORK = 2.5e8  # elements, over the samples of one step; 100 multiply-adds count as one
 
 # Each is tried only if the one before leaves a poor result.
@@ -123,6 +124,13 @@ class Fitter:
         return list(tap(self.runtime, self.graph, [x for _, x in self.heads], samples))
 
     @cached_property
+    def measuring_samples(self) -> list[Sample]:
+        """Held out if there are any, and few enough that their outputs can be kept."""
+        size = sum(roles.concrete(x.type.size, self.sizes) for x in self.graph.results.inputs)
+        count = max(_MOST_KEPT_ELEMENTS // max(size, 1), _LEAST_SAMPLES)
+        return (self.split.held_out or self.split.fitting)[:count]
+
+    @cached_property
     def sizes(self) -> dict[Symbolic, int]:
         arrays = self.split.fitting[0].arrays if self.split.fitting else []
         return roles.sizes_in(zip(self.graph.inputs.values(), arrays, strict=False))
@@ -144,10 +152,10 @@ class Fitter:
         fit.snr = joint_snr(scores(self.head_values(fit, samples), wanted))
         return fit
 
-    def _planned(self, graph: Graph, ranges: Ranges) -> Fit:
+    def _planned(self, graph: Graph, ranges: Ranges, in_float: Iterable[Node] = ()) -> Fit:
         assert self.request.precision.dtype
         limit_ranges(graph, ranges, self.request.precision.dtype)
-        plan = plan_integers(graph, self.request, ranges)
+        plan = plan_integers(graph, self.request, ranges, in_float)
         return Fit(graph, [], plan, ranges, corrects_biases=True)
 
     def _studied(self, fit: Fit, count: int) -> Fit:
@@ -172,12 +180,13 @@ class Fitter:
 
     def _equalized(self, plain: Fit, shared: Container[Constant]) -> Fit | None:
         assert plain.sensitivity
-        classes = ChannelClasses(self.graph, shared, [value for _, value in plain.heads])
+        with_inputs = self.request.fallback == "float" and not self.request.io_dtype
+        classes = ChannelClasses(self.graph, shared, [x for _, x in plain.heads], with_inputs)
         factors = choose_factors(classes, plain.sensitivity, self.split.fitted_count)
         if not factors:
             return None
         equalizer = Equalizer(self.graph, factors, plain.ranges)
-        fit = self._planned(equalizer.rebuild(), equalizer.ranges)
+        fit = self._planned(equalizer.rebuild(), equalizer.ranges, equalizer.input_scalings)
         heads = [Head(name, equalizer.copy_of(value)) for name, value in plain.heads]
         return replace(fit, heads=heads, is_equalized=True)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...schema.errors import UsageError
-from ...schema.tensor_types import F32, U8, Array, TensorType
+from ...schema.tensor_types import F32, Array, TensorType
 from ..options import Options
 
 IMAGE_SUFFIXES = ".jpg", ".jpeg", ".png", ".bmp", ".webp"
@@ -26,7 +26,7 @@ def read_image(path: Path, type_: TensorType, options: Options, as_pixels: bool)
         raise UsageError("--image-size must be one positive size, or a height and a width")
     area = (tuple(options.image_size) * 2)[:2] or area
     pixels = _decoded(path, _MODES[channels], [n for n in area if isinstance(n, int)])
-    if not as_pixels and type_.dtype != U8:
+    if not as_pixels:
         mean = _per_channel(options.image_mean or (0,), pixels, "--image-mean")
         deviation = _per_channel(options.image_std or (1,), pixels, "--image-std")
         if not deviation.all():

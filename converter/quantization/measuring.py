@@ -12,6 +12,16 @@ from ...schema.tensor_types import Array
 from ..validation.metrics import errors, snr_db
 
 _MASK = 1e12  # an element this large would hide every other's error
+_LEAST_CLASSES = 1000  # rows this long are taken to be the scores of words or classes
+_NOTABLE_DB = 6.0
+
+
+def without_row_means(x: Array) -> Array:
+    """A language model's logits may all lie near -100, and only their differences matter."""
+    is_scores = x.dtype.kind == "f" and x.ndim > 1 and x.shape[-1] >= _LEAST_CLASSES
+    return (
+        x - x.mean(axis=-1, keepdims=True) if is_scores and np.abs(x).max(initial=0) < _MASK else x
+    )
 
 
 @dataclass
@@ -20,6 +30,8 @@ class Score:
 
     signal: float = 0.0
     noise: float = 0.0
+    centred_signal: float = 0.0  # see `without_row_means`
+    centred_noise: float = 0.0
     choices: int = 0  # rows of class scores, or the elements of an integer tensor
     same_choices: int = 0
     is_integer: bool = False
@@ -32,21 +44,40 @@ class Score:
             self.choices += want.size
             self.same_choices += int((got == want).sum())
             return
-        counts = np.abs(want) < _MASK
-        self.signal += float(np.square(np.abs(want[counts]), dtype=np.float64).sum())
-        self.noise += float(np.square(errors(got[counts], want[counts])).sum())
-        if want.ndim >= 2 and want.shape[-1] > 1 and want.size == len(want) * want.shape[-1] > 0:
-            self.choices += len(want)
-            self.same_choices += int((got.argmax(axis=-1) == want.argmax(axis=-1)).sum())
+        powers = centred_powers = _powers(got, want)
+        if (centred := without_row_means(want)) is not want:
+            centred_powers = _powers(without_row_means(got), centred)
+        self.signal, self.noise = self.signal + powers[0], self.noise + powers[1]
+        self.centred_signal += centred_powers[0]
+        self.centred_noise += centred_powers[1]
+        is_one_row_each = want.ndim > 1 and 1 < want.shape[-1] == want.size / max(len(want), 1)
+        if is_one_row_each or centred is not want:
+            same = got.argmax(axis=-1) == want.argmax(axis=-1)
+            self.choices += same.size
+            self.same_choices += int(same.sum())
 
     def as_dict(self, judged: bool) -> dict[str, Any]:
         telling = self.choices and (judged or self.is_integer)
         agreement = self.same_choices / self.choices if telling else None
+        plain, centred = snr_db(self.signal, self.noise), self.centred_snr
         return {
             "judged": judged,
-            "snr_db": round(snr_db(self.signal, self.noise), 1) if self.signal else None,
+            "snr_db": round(plain, 1) if self.signal else None,
+            "centred_snr_db": round(centred, 1) if centred < plain - _NOTABLE_DB else None,
             "agreement" if self.is_integer else "top1_agreement": agreement,
         }
+
+    @property
+    def centred_snr(self) -> float:
+        return snr_db(self.centred_signal, self.centred_noise * bool(self.centred_signal))
+
+
+def _powers(got: Array, want: Array) -> tuple[float, float]:
+    """Of the signal and of the noise."""
+    if not np.abs(want).max(initial=0) < _MASK:
+        got, want = got[counts := np.abs(want) < _MASK], want[counts]
+    signal = np.square(np.abs(want), dtype=np.float64).sum()
+    return float(signal), float(np.square(errors(got, want)).sum())
 
 
 def scores(got: Iterable[Sequence[Array]], want: Iterable[Sequence[Array]]) -> list[Score]:
@@ -61,4 +92,4 @@ def scores(got: Iterable[Sequence[Array]], want: Iterable[Sequence[Array]]) -> l
 
 def joint_snr(found: Iterable[Score]) -> float:
     """In decibels, with the tensors' relative errors added up."""
-    return snr_db(1.0, sum(score.noise / score.signal for score in found if score.signal))
+    return snr_db(1.0, sum(10 ** (-score.centred_snr / 10) for score in found))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
@@ -98,7 +98,7 @@ def obstacle(node: Node, precision: Precision, request: Request, ranges: Ranges)
     return None
 
 
-def plan_integers(graph: Graph, request: Request, ranges: Ranges) -> Plan:
+def plan_integers(graph: Graph, request: Request, ranges: Ranges, in_float: Iterable[Node]) -> Plan:
     plan: Plan = {}
     problems = Problems()
     choices = [request.precision, *[Precision.INT16] * (request.fallback == "int16")]
@@ -121,7 +121,7 @@ def plan_integers(graph: Graph, request: Request, ranges: Ranges) -> Plan:
         _keep_parts_apart(name, output, plan, request, ranges)
     if request.fallback == "float":
         _spread_float(plan, request)
-    return plan
+    return plan | dict.fromkeys(in_float, Precision.FLOAT)
 
 
 def _way_around(node: Node, request: Request) -> str | None:

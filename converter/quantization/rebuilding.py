@@ -22,7 +22,7 @@ class Rebuilder(Emitting):
     def rebuild(self) -> Graph:
         for name, value in self.source.inputs.items():
             dtype, shape, quantization = self.input_type(value)
-            self.copies[value] = self.input(name, shape, dtype, quantization)
+            self.copies[value] = self.entry(value, self.input(name, shape, dtype, quantization))
         for node in self.source.nodes():
             self.origin = node.origin
             if isinstance(node.op, DefineSymbol):
@@ -38,6 +38,10 @@ class Rebuilder(Emitting):
 
     def input_type(self, value: Value) -> TensorType:
         return value.type
+
+    def entry(self, value: Value, x: Value) -> Value:
+        """What stands for a graph input, given the new input `x`."""
+        return x
 
     def node(self, node: Node) -> Sequence[Value]:
         return self.like(node, node.op, [value and self.copy_of(value) for value in node.inputs])

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...schema.dims import Symbolic
 from ...schema.errors import UsageError
-from ...schema.tensor_types import Array, TensorType
+from ...schema.tensor_types import U8, Array, TensorType
 from ..ir.graph import Graph, Program
 from ..options import Options, expect_names
 from ..validation.given import as_array, fits, fitted, read_arrays
@@ -20,6 +20,10 @@ from .images import IMAGE_SUFFIXES, read_image
 
 MAX_SAMPLES = 10_000  # so that an endless iterable ends
 _ARRAY_SUFFIXES = ".npy", ".npz"
+_PLAIN_IMAGES = (
+    "the calibration images were scaled to 0..1; if the model takes other values, "
+    "give --image-mean and --image-std"
+)
 
 
 class Sample(NamedTuple):
@@ -42,7 +46,7 @@ class SampleReader:
     def __init__(self, graph: Graph, program: Program, options: Options) -> None:
         self.types = {name: value.type for name, value in graph.inputs.items()}
         self.known_names = [name for each in program.signatures.values() for name in each.inputs]
-        self.options = options
+        self.options, self.notes = options, program.notes
         self.output_batches = {x.shape[0] for x in graph.outputs.values() if x.rank}
 
     def samples(self, data: Any) -> Iterator[Sample]:
@@ -104,7 +108,11 @@ class SampleReader:
         if len(self.types) > 1:
             raise UsageError("an image cannot fill several inputs", hint="use .npz files")
         ((name, type_),) = self.types.items()
-        return read_image(path, type_, self.options, name in self.options.pixel_input)
+        as_pixels = name in self.options.pixel_input or type_.dtype == U8
+        is_guess = not (as_pixels or self.options.image_mean or self.options.image_std)
+        if is_guess and _PLAIN_IMAGES not in self.notes:
+            self.notes.append(_PLAIN_IMAGES)
+        return read_image(path, type_, self.options, as_pixels)
 
     def _rows(self, name: str, array: Array) -> Array:
         """The array as a stack of samples for this input, without copying it."""

@@ -37,6 +37,8 @@ def _data_text(report: Mapping[str, Any]) -> str:
 
 def _score_text(row: Mapping[str, Any]) -> str:
     parts = [] if row["snr_db"] is None else [f"SNR {row['snr_db']:.1f} dB"]
+    if row["centred_snr_db"] is not None:
+        parts[0] += f" ({row['centred_snr_db']:.1f} dB about each row's mean)"
     for key, words in (("top1_agreement", "same top-1"), ("agreement", "equal")):
         if row.get(key) is not None:
             parts.append(f"{row[key]:.0%} {words}")
@@ -47,12 +49,12 @@ def _score_text(row: Mapping[str, Any]) -> str:
 def collapse_error(report: Mapping[str, Any]) -> CheckFailed | None:
     """For a model that has lost too much."""
     judged = [row for row in report["outputs"] if row["judged"] and row["snr_db"] is not None]
-    worst = min(judged, key=lambda row: row["snr_db"], default=None)
-    if worst is None or worst["snr_db"] >= report["min_snr_db"]:
+    worst = min(judged, key=_least_snr, default=None)
+    if worst is None or _least_snr(worst) >= report["min_snr_db"]:
         return None
     lines = [
         f"{report['mode']} loses too much: '{printable(worst['name'])}' has an SNR of "
-        f"{worst['snr_db']:.1f} dB, below the {report['min_snr_db']:g} dB of --min-snr, "
+        f"{_least_snr(worst):.1f} dB, below the {report['min_snr_db']:g} dB of --min-snr, "
         f"on {_data_text(report)}"
     ]
     if layers := report["layers"][:_LAYERS_SHOWN]:
@@ -61,6 +63,10 @@ def collapse_error(report: Mapping[str, Any]) -> CheckFailed | None:
             (x["name"], x["op"], x["precision"], f"{x['snr_db']:.1f} dB") for x in layers
         )
     return CheckFailed("\n".join(lines), hint="try " + "; or ".join(_remedies(report)))
+
+
+def _least_snr(row: Mapping[str, Any]) -> float:
+    return row["snr_db"] if row["centred_snr_db"] is None else row["centred_snr_db"]
 
 
 def _remedies(report: Mapping[str, Any]) -> list[str]:

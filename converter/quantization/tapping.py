@@ -6,7 +6,7 @@ import copy
 import io
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...runtime.real import RealRuntime, RuntimeRefused
+from ...runtime.real import RealRuntime
 from ...schema.errors import CheckFailed
 from ...schema.tensor_types import Array
 from ...schema.writer import write_model
@@ -32,11 +32,18 @@ def tap(
     runtime.load(file.getvalue())
     del file
     for sample in samples:
-        arrays = dict(zip(distinct, run(runtime, graph, sample), strict=True))
+        arrays = dict(zip(distinct, _run(runtime, graph, sample), strict=True))
         yield [real_values(arrays[value], value.type) for value in values]
 
 
-def run(
+def run_signature(runtime: RealRuntime, program: Program, key: str, sample: Sample) -> list[Array]:
+    """The real values of its outputs, with the program's file loaded."""
+    graph = program.signatures[key]
+    stored = _run(runtime, graph, sample, key if len(program.signatures) > 1 else None)
+    return list(map(real_values, stored, (value.type for value in graph.results.inputs)))
+
+
+def _run(
     runtime: RealRuntime, graph: Graph, sample: Sample, signature: str | None = None
 ) -> list[Array]:
     """The stored outputs of the loaded file, whose inputs are those of `graph`."""
@@ -44,5 +51,5 @@ def run(
     inputs = [x if x.dtype == value.dtype else stored_values(x, value.type) for x, value in pairs]
     try:
         return runtime.run(inputs, signature=signature)
-    except RuntimeRefused as error:
+    except CheckFailed as error:
         raise CheckFailed(f"{sample.name}: {error.message}") from None

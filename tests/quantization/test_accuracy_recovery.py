@@ -242,3 +242,23 @@ def test_dead_tensors_and_zero_weights():
     source = built(dead, IMAGE)
     model = int8(source, SAMPLES, fallback="none")
     assert min(least_snr(model, source, UNSEEN, kernels) for kernels in (None, "reference")) > 30
+
+
+def test_input_features_in_different_units():
+    units = np.float32(10) ** np.linspace(-2, 3, 8, dtype=np.float32)
+
+    def tabular(b, x):
+        hidden = b.fully_connected(x, weights(32, 8) / units, activation="RELU")
+        return b.fully_connected(hidden, weights(3, 32))
+
+    source, samples = built(tabular, (1, 8)), [[x * units] for (x,) in batches((1, 8), count=100)]
+    model = int8(source, samples)
+    assert float_operators(model) == ["MUL"] and least_snr(model, source, samples[:10]) > 30
+
+
+def test_an_offset_common_to_all_logits_hides_no_loss():
+    source = built(lambda b, x: b.fully_connected(x, weights(2000, 8) / 9, [-100] * 2000), (1, 8))
+    with pytest.raises(flatlite.CheckFailed, match="loses too much"):
+        int8(source, batches((1, 8)), fallback="none", check=True)
+    (row,) = int8(source, batches((1, 8))).report["quantization"]["outputs"]
+    assert row["centred_snr_db"] > 30
