@@ -218,6 +218,11 @@ def shared_across_models(K, x):
     return K.layers.Dense(4)(shared(inner(K.layers.Dense(4)(x))))
 
 
+def called_by_name(K, x, y):
+    z, a = K.Input((4,), name="z"), K.Input((4,), name="a")
+    return K.Model([z, a], K.layers.Subtract()([z, a]))({"a": x, "z": y})
+
+
 def twins(K, x):
     def tower():
         return K.Sequential([K.Input((4,)), K.layers.Dense(4, name="same")])
@@ -234,6 +239,7 @@ def renamed(K, x):
 
 case("nested_and_shared", nested_and_shared, (4,), (4,))
 case("shared_across_models", shared_across_models, (4,))
+case("called_by_name", called_by_name, (4,), (4,), only="2")
 case("twins", twins, (4,))
 case("renamed", renamed, (4,), only="2")
 case("mask_into_nested_model", lambda K, t: K.Sequential([K.Input(SERIES), K.layers.Dense(2), K.layers.GRU(2)])(embedded(K, t)), TOKENS)

@@ -139,7 +139,11 @@ def test_mixed_precision_is_computed_in_float32(keras, tmp_path):
         model, x = make(policy), sample(keras.Input((5, 2)), 0)
         for source in (model, *saved(model, tmp_path)):
             converted = convert(source, check=source is model)
-            assert_close(run(converted, x), results(make("float32"), [x]))
+            (exact,) = results(make("float32"), [x])
+            if policy == "mixed_float16":
+                assert_close(run(converted, x), [exact.astype(np.float16)], 1e-3)
+            else:
+                assert_close(run(converted, x), [exact])
             assert policy in converted.report["notes"][0]
         assert model.layers[0].dtype_policy.name == policy
 
@@ -242,4 +246,7 @@ def test_keras_3_folder_and_half_weights(tmp_path):
         half = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, dtype=policy)])
         half.save(tmp_path / "half.keras")
         for source in (half, tmp_path / "half.keras"):
-            assert_close(run(convert(source), x), [x @ half.get_weights()[0].astype(np.float32)])
+            (y,) = run(convert(source), x)
+            assert y.dtype == policy.replace("bfloat16", "float32")
+            exact = x @ half.get_weights()[0].astype(np.float32)
+            assert_close([y], [exact.astype(y.dtype)], 1e-3)

@@ -144,11 +144,15 @@ REFUSED = {
     "bad_json": (lambda p: write_zip(p, MEMBERS | {"config.json": b"{"}), "damaged"),
     "deep_json": (lambda p: write_zip(p, MEMBERS | {"config.json": b"[" * 10**5}), "damaged"),
     "zip_bomb": (
-        lambda p: write_zip(p, MEMBERS | {"model.weights.h5": bytes(70 << 20)}, zipfile.ZIP_DEFLATED),
+        lambda p: write_zip(
+            p, MEMBERS | {"model.weights.h5": bytes(70 << 20)}, zipfile.ZIP_DEFLATED
+        ),
         "would unpack",
     ),
     "hdf5_bomb": (
-        lambda p: replace_weight(p, lambda g, name: g.create_dataset(name, (10**6,) * 2, "f4", chunks=True)),
+        lambda p: replace_weight(
+            p, lambda g, name: g.create_dataset(name, (10**6,) * 2, "f4", chunks=True)
+        ),
         "would unpack",
     ),
     "call_bomb": (lambda p: write_h5(p, doubling(40)), "more than 1000000 times"),
@@ -157,7 +161,7 @@ REFUSED = {
     "keras_1": (lambda p: h5(p, release="1.2.2"), "Keras 1.2.2"),
     "subclassed": (lambda p: h5(p, layer("Mine", "mine")), "Mine is a subclassed model"),
     "no_shape": (lambda p: h5(p, sequential(dense("a"), dense("b"))), "--shape a_input"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("write, message", REFUSED.values(), ids=list(REFUSED))

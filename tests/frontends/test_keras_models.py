@@ -99,7 +99,7 @@ LAYERS = {  # class, settings, weights, expected result for X
     "wrapped": ("TimeDistributed", {"layer": dense("inner")}, [W, B], X @ W + B),
     "half_weights": (
         "Dense",
-        {"units": 3, "use_bias": False, "dtype": "float16"},
+        {"units": 3, "use_bias": False},
         [W.astype(np.float16)],
         X @ W.astype(np.float16),
     ),
@@ -116,6 +116,15 @@ def test_layer(path, kind, config, weights, expected):
 def test_hard_sigmoid_is_that_of_the_release(path, release, slope):
     model = sequential(entry("x", 5, 4), layer("Activation", "y", activation="hard_sigmoid"))
     assert_close(run(convert(write_h5(path, model, release)), X), [(X * slope + 0.5).clip(0, 1)])
+
+
+def test_mixed_precision_output_keeps_its_type(path):
+    policy = {"class_name": "Policy", "config": {"name": "mixed_float16"}}
+    converted = convert(
+        write_h5(path, sequential(entry("x", 5, 4), dense("y", dtype=policy)), y=[W, B])
+    )
+    assert_close(run(converted, X), [(X @ W + B).astype(np.float16)], 1e-3)
+    assert "mixed_float16 arithmetic is done in float32" in converted.report["notes"][0]
 
 
 def lstm(x, valid, kernel, again, bias):
@@ -211,10 +220,20 @@ def test_op_layers_of_keras_2(path):
         "constants": {"1": [[0, 0], [1, 2]]},
     }
     layers = [
-        op("TFOpLambda", "a", ["_CONSTANT_VALUE", -1, 2, {"y": ["x", 0, 0]}], function="math.subtract"),
-        op("SlicingOpLambda", "b", ["a", 0, 0, {"slice_spec": spec}], function="__operators__.getitem"),
+        op(
+            "TFOpLambda",
+            "a",
+            ["_CONSTANT_VALUE", -1, 2, {"y": ["x", 0, 0]}],
+            function="math.subtract",
+        ),
+        op(
+            "SlicingOpLambda",
+            "b",
+            ["a", 0, 0, {"slice_spec": spec}],
+            function="__operators__.getitem",
+        ),
         op("TensorFlowOpLayer", "c", [["b", 0, 0, {}]], **raw),
-    ]  # fmt: skip
+    ]
     write_h5(path, functional(["x"], ["c"], entry("x", 5, 4), *layers))
     assert_close(run(convert(path), X), [np.pad(2 - X[:, -1], [(0, 0), (1, 2)], "reflect")])
 

@@ -24,6 +24,19 @@ _INERT_KEY = re.compile(
 )
 
 
+class Release(str):
+    """Of Keras, as a file names it."""
+
+    @property
+    def version(self) -> Version:
+        return tuple(map(int, re.findall(r"\d+", self)[:2]))
+
+    @property
+    def is_before_tf_keras(self) -> bool:
+        """Keras 2.3 or older, from the days when it also ran on Theano and CNTK."""
+        return self.version < (2, 4) and not self.endswith("-tf")
+
+
 class Ref(NamedTuple):
     """One result of one call of a layer."""
 
@@ -154,7 +167,7 @@ def _decode(value: Any) -> Any:
             return _ref(history)
         case {"class_name": "__tuple__" | "TensorShape", "items": items}:
             return _decode(items)
-        case {"class_name": "__tuple__", "config": {"value": items}}:
+        case {"class_name": "__tuple__", "config": {"value": items} | [*items]}:
             return _decode(items)
         case {"class_name": "__slice__", "config": bounds}:
             return _decode(bounds)

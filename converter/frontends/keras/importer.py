@@ -19,22 +19,21 @@ from ...options import Options, expect_names
 from ...problems import Problems
 from ..calling import call_importer
 from ..input_shapes import Declared, input_shapes
-from .architecture import Layer, Ref, flatten, map_leaves, map_refs, refs_in
+from .architecture import Layer, Ref, Release, flatten, map_leaves, map_refs, refs_in
 from .lookup import missing_layer, operator_name, standard_entry, users_entry
 from .plan import Plan, tensor_name
-from .reading import version_of
 from .registry import Entry, Masked
 
 _OTHER_FLOATS = "float16", "bfloat16", "float64", "mixed_float16", "mixed_bfloat16"
-_TYPE_NOTE = "the model's {} arithmetic is done in float32, which is also the type of its outputs"
+_TYPE_NOTE = "the model's {} arithmetic is done in float32"
 
 
 class Importer(Builder):
     """The builder that layers' importers are given."""
 
-    def __init__(self, release: str, options: Options) -> None:
+    def __init__(self, release: Release, options: Options) -> None:
         super().__init__()
-        self.release, self.version, self.options = release, version_of(release), options
+        self.release, self.version, self.options = release, release.version, options
         self.notes: dict[str, None] = {}
         self.layer = Layer("", "")  # the one being imported
         self.kind = ""  # its class or function, or that of the sublayer being imported
@@ -57,7 +56,13 @@ class Importer(Builder):
         needed = set(plan.needed(outputs.values(), set(inputs.values())) if wanted else plan.steps)
         inputs |= {name: ref for name, ref in plan.inputs.items() if ref.layer in needed}
         results = self.run(plan, self._declare_inputs(plan, inputs), list(outputs.values()))
-        return self.finish({name: y.value for name, y in zip(outputs, results, strict=True)})
+        ends = zip(outputs.items(), results, strict=True)
+        return self.finish({name: self._as_output(plan, ref, y.value) for (name, ref), y in ends})
+
+    def _as_output(self, plan: Plan, ref: Ref, y: Value) -> Value:
+        """In the float type that Keras gives it, but for bfloat16, which NumPy lacks."""
+        name = plan.float_type(ref).removeprefix("mixed_") if y.dtype == F32 else ""
+        return self.cast(y, name) if name in ("float16", "float64") else y
 
     def _declare_inputs(self, plan: Plan, inputs: Mapping[str, Ref]) -> dict[Ref, Masked]:
         types = {name: self._declared_type(plan, name, ref) for name, ref in inputs.items()}
@@ -125,7 +130,7 @@ class Importer(Builder):
             if self._weights:
                 raise Unsupported(
                     f"it has {len(layer.weights)} weights, {len(self._weights)} more than expected",
-                    hint="if it uses LoRA, save it as .keras; if it is a custom layer with a standard"
+                    hint="if it uses LoRA, save it as .keras; if it is your own class under this"
                     f" name, define it with flatlite.register_op({layer.kind!r}, function)",
                 )
             return results
@@ -159,7 +164,7 @@ class Importer(Builder):
     ) -> list[Masked]:
         config = (layer.config.get("arguments") or {}) if layer.kind == "Lambda" else layer.config
         settings = {k: v for k, v in (config | kwargs).items() if k != "training" or v}
-        if layer.kind == "TFOpLambda":
+        if layer.kind.endswith("OpLambda"):
             settings = {k: v for k, v in settings.items() if k not in ("function", "name")}
         if self._weights:
             settings["weights"] = [self.weight() for _ in range(len(self._weights))]

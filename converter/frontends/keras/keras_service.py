@@ -31,18 +31,22 @@ class Runner:
         is_whole: bool,
     ) -> dict[str, Any]:
         """A number stands for one of the model's own inputs or outputs."""
-        model, arrays = self.model, [array for _, array in inputs]
+        model, given = self.model, [self._as_tensor(array) for _, array in inputs]
         with self._as_converted():
+            ends = [self._tensor(place, model.outputs) for place in outputs.values()]
             if is_whole:
-                results = self._flatten(model(self._packed(arrays), training=False))
+                results = self._flatten(model(self._packed(given), training=False))
                 found = {name: results[index] for name, index in outputs.items()}  # pyright: ignore
             else:
                 starts = [self._tensor(place, model.inputs) for place, _ in inputs]
-                ends = [self._tensor(place, model.outputs) for place in outputs.values()]
                 part = self.keras.Model(starts, ends)
-                given = [self._as_tensor(array) for array in arrays]
                 found = dict(zip(outputs, self._flatten(part(given, training=False)), strict=True))
-            return {name: self._as_array(result) for name, result in found.items()}
+        arrays = {name: self._as_array(result) for name, result in found.items()}
+        for (name, place), end in zip(outputs.items(), ends, strict=True):
+            declared = getattr(end.dtype, "name", end.dtype)
+            if isinstance(place, int) and declared in ("float16", "float64"):
+                arrays[name] = arrays[name].astype(declared)
+        return arrays
 
     def _flatten(self, nest: Any) -> list[Any]:
         if isinstance(nest, Mapping):
@@ -51,9 +55,8 @@ class Runner:
             return [leaf for item in nest for leaf in self._flatten(item)]
         return [nest]
 
-    def _packed(self, arrays: list[Any]) -> Any:
+    def _packed(self, tensors: list[Any]) -> Any:
         """In the lists and dicts that the model takes."""
-        tensors = list(map(self._as_tensor, arrays))
         nest = getattr(self.model, "_inputs_struct", getattr(self.model, "_nested_inputs", None))
         if nest is None:
             return tensors[0]
@@ -81,7 +84,7 @@ class Runner:
         policy = self.keras.mixed_precision.Policy("float32")
         with ExitStack() as undo:
             for layer in self.model._flatten_layers():
-                if layer.dtype_policy.name.startswith("mixed_"):
+                if layer.dtype_policy.name.endswith("float16"):
                     undo.callback(self._set_policy, layer, layer.dtype_policy)
                     self._set_policy(layer, policy)
                 if getattr(layer, "stateful", False) and hasattr(layer, "cell"):

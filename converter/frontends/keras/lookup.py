@@ -14,7 +14,7 @@ _TEXT_LAYERS = "TextVectorization", "StringLookup", "IntegerLookup", "Hashing", 
 
 def operator_name(layer: Layer) -> str:
     """What `register_op` knows the layer by."""
-    if layer.kind == "TFOpLambda":
+    if layer.kind.endswith("OpLambda"):
         return f"tf.{layer.config.get('function')}"
     return layer.kind
 
@@ -28,7 +28,7 @@ def users_entry(layer: Layer) -> Entry | None:
 def standard_entry(layer: Layer) -> Entry | None:
     if layer.is_custom:
         return None
-    if layer.kind == "TFOpLambda":
+    if layer.kind.endswith("OpLambda"):
         return OPERATIONS.get(operator_name(layer))
     if layer.is_operation:
         return OPERATIONS.get(layer.kind)
@@ -52,7 +52,7 @@ def missing_layer(layer: Layer) -> Unsupported:
     name = operator_name(layer)
     if layer.kind == "Lambda":
         cause, name = "a Lambda layer is Python code, which flatlite never runs", "LAYER_NAME"
-    elif layer.kind == "TFOpLambda":
+    elif layer.kind.endswith("OpLambda"):
         cause = f"flatlite has no {name} operation"
     else:
         cause = f"{name} is a custom layer, whose code flatlite never runs, or one that it lacks"

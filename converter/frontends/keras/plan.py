@@ -60,6 +60,20 @@ class Plan:
         except CycleError as error:
             raise InvalidModel(f"the layer {error.args[1][0]!r} depends on itself") from None
 
+    def float_type(self, ref: Ref) -> str:
+        """The policy of the layer that makes a tensor. Operations keep their operand's type."""
+        for _ in self.steps:
+            layer, args, kwargs = self.steps[ref.layer]
+            is_function = layer.kind.endswith(("OpLambda", "OpLayer"))
+            name = kwargs.get("dtype") if is_function else layer.policy
+            sources = refs_in([args, kwargs])
+            if not sources or (name and not layer.is_model):
+                return str(name)
+            ref = sources[ref.result if layer.is_model else 0]
+            if ref.layer not in self.steps:
+                break
+        return "float32"
+
     def _add_model(
         self, model: Layer, prefix: str, arguments: list[Any] | None, context: dict[str, Any]
     ) -> list[Ref]:
@@ -86,7 +100,10 @@ class Plan:
         if not layer.is_model:
             self._add(name, Step(layer, call.args, call.kwargs | kwargs))
             return
-        arguments = kwargs.pop("inputs", None) or call.args[:1]
+        arguments = call.args[0] if call.args else kwargs.pop("inputs", None)
+        names = _named(layer.inputs, refs_in(layer.inputs), layer)
+        if isinstance(arguments, dict) and names.keys() <= arguments.keys():
+            arguments = [arguments[key] for key in names]
         masks = flatten(kwargs.pop("mask", []))
         inner = {"training": True} if kwargs.pop("training", False) else {}
         results = self._add_model(layer, f"{name}/", flatten(arguments), inner)

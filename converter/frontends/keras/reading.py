@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import json
-import re
 import shutil
 import tempfile
 import zipfile
@@ -19,7 +18,7 @@ import numpy as np
 from ....schema.errors import Error, InvalidModel, Unsupported, UsageError, require
 from ..calling import MALFORMED
 from . import weights
-from .architecture import Layer, Version, parse_layer
+from .architecture import Layer, Release, parse_layer
 from .hdf5 import check_expansion, open_hdf5
 
 _CONFIG, _METADATA, _WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
@@ -30,12 +29,8 @@ EXPORT_HINT = "export a SavedModel with model.export(FOLDER), and convert that"
 
 class KerasModel(NamedTuple):
     root: Layer
-    release: str  # of Keras, as it is written
+    release: Release
     saved: dict[str, Any]  # the configuration, untouched
-
-    @property
-    def version(self) -> Version:
-        return version_of(self.release)
 
 
 def read_path(path: Path) -> KerasModel:
@@ -122,24 +117,21 @@ def _read_h5(path: Path) -> KerasModel:
         return model
 
 
-def _parse(config: str | bytes, release: str) -> KerasModel:
-    if version_of(release) < (2,):
+def _parse(config: str | bytes, release_name: str) -> KerasModel:
+    release = Release(release_name)
+    if release.version < (2,):
         raise Unsupported(
             f"it was saved by Keras {release}, and the oldest supported is 2.0",
             hint="load it in Keras 2.2, and save it again",
         )
     saved = json.loads(config)
-    root = parse_layer(saved, version_of(release))
+    root = parse_layer(saved, release.version)
     if not root.is_model:
         raise Unsupported(
             f"{root.kind} is a subclassed model, whose graph is Python code that is not saved",
             hint=f"convert the live model with example_inputs, or {EXPORT_HINT}",
         )
     return KerasModel(root, release, saved)
-
-
-def version_of(release: str) -> Version:
-    return tuple(map(int, re.findall(r"\d+", release)[:2]))
 
 
 def as_graph(keras: Any, live: Any, examples: Any) -> Any:

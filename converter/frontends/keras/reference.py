@@ -14,7 +14,7 @@ from ....runtime.workers.process import Worker
 from ....schema.errors import CheckFailed
 from ....schema.tensor_types import Array
 from ..source import Reference
-from .architecture import Ref
+from .architecture import Ref, Release
 from .keras_service import Runner
 from .layers.activations import ACTIVATIONS
 from .lookup import is_standard
@@ -27,9 +27,9 @@ _HARMLESS_MODULE = re.compile(
     r"|constraints|optimizers|losses|metrics|applications|dtype_policies|mixed_precision)[\w.]*)?"
 )
 _RUNS_CODE = "__lambda__", "Lambda", "TFSMLayer", "TorchModuleWrapper", "TensorFlowOpLayer"
-# What Keras 3 loads from a Keras 2 file, and then computes differently.
-_CHANGED_IN_KERAS_3 = re.compile(
-    r'hard_sigmoid|"mask_zero": true|Masking|mask":|RandomCrop|Discretization|UnitNormalization'
+# What one release loads from another's file, and may then compute differently.
+_UNSTABLE = re.compile(
+    r'hard_sigmoid|"mask_zero": true|Masking|mask": [\[{]|RandomCrop|Discretization'
 )
 
 
@@ -105,38 +105,38 @@ class LiveReference(KerasReference):
 
 def package_for(model: KerasModel) -> str | None:
     """The installed Keras that can be trusted with this file, if there is one."""
-    if not is_free_of_code(model):
-        return None
-    if model.version < (3,) and find_spec("tf_keras"):
-        return "tf_keras"
-    if not find_spec("keras"):
+    saved = model.release
+    packages = ["keras"] if saved.version >= (3,) else ["tf_keras", "keras"]
+    package = next(filter(find_spec, packages), None)
+    if not package or not is_free_of_code(model):
         return None
     from importlib.metadata import version
 
-    is_newer = model.version < (3,) and not version("keras").startswith("2.")
-    return None if is_newer and _CHANGED_IN_KERAS_3.search(json.dumps(model.saved)) else "keras"
+    installed, text = Release(version(package)).version, json.dumps(model.saved)
+    if saved.is_before_tf_keras:
+        return None if _UNSTABLE.search(text) or "bilinear" in text else package
+    is_alike = installed == saved.version or max(installed, saved.version) < (3,)
+    return package if is_alike or not _UNSTABLE.search(text) else None
 
 
 def is_free_of_code(model: KerasModel) -> bool:
     """Keras's safe mode is not enough: most releases ignore it for .h5, and some have holes."""
     if not all(layer.is_model or is_standard(layer) for layer in model.root.walk()):
         return False
-    pending: list[Any] = [model.saved]
+    pending: list[Any] = [model.saved | {"compile_config": None}]  # which is not loaded
     while pending:
         item = pending.pop()
-        if isinstance(item, dict) and "class_name" in item:
-            module = str(item.get("module") or "keras")
-            is_activation = module == "builtins" and item.get("config") in list(ACTIVATIONS)
-            if item["class_name"] in _RUNS_CODE or not (
-                is_activation or _HARMLESS_MODULE.fullmatch(module)
-            ):
-                return False
-        if isinstance(item, dict):
-            pending += [
-                value
-                for key, value in item.items()
-                if item is not model.saved or key != "compile_config"
-            ]
-        elif isinstance(item, list):
+        if isinstance(item, list):
             pending += item
+        elif isinstance(item, dict):
+            if not _is_harmless(item):
+                return False
+            pending += item.values()
     return True
+
+
+def _is_harmless(saved: dict[str, Any]) -> bool:
+    module = str(saved.get("module") or "keras")
+    if module == "builtins":
+        return saved.get("config") in list(ACTIVATIONS)
+    return saved.get("class_name") not in _RUNS_CODE and bool(_HARMLESS_MODULE.fullmatch(module))

@@ -13,7 +13,7 @@ from .....schema.tensor_types import I32
 from ....ir.composites import indexing, masks, padding
 from ....ir.graph import Value
 from ..architecture import flatten, map_leaves
-from ..registry import keras_layer, operation
+from ..registry import operation
 from .operands import dtype_named, promoted, refuse_unless, sizes_in, tensor, tf_operator
 from .reshaping import repeat
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from ..importer import Importer
 
 
-@keras_layer("SlicingOpLambda")
 @operation("GetItem", "tf.__operators__.getitem")
 def get_item(b: Importer, x: Any, key: Any = (), slice_spec: Any = None, var: None = None) -> Value:
     def position(entry: Any) -> Any:
@@ -30,7 +29,7 @@ def get_item(b: Importer, x: Any, key: Any = (), slice_spec: Any = None, var: No
         refuse_unless(not entry.shape, "indexing by a tensor of positions is not supported")
         return sizes_in(b, entry)[0]
 
-    index = map_leaves(position, slice_spec if key == () else key)
+    index = map_leaves(position, slice_spec if isinstance(key, tuple) else key)
     return b.index(tensor(b, x), tuple(index) if isinstance(index, list) else index)
 
 

@@ -35,9 +35,13 @@ _AUGMENTATIONS = """
     *("RandAugment", "AugMix", "CutMix", "MixUp"),
 )
 def augmentation(b: Importer, x: Value, training: bool = False, **_settings: Any) -> Value:
-    # Keras 3 records these layers' default of training=True, and overrides it in predict().
-    refuse_training(training and not b.is_keras_3)
+    _refuse_randomness(b, training)
     return b.floats(x)
+
+
+def _refuse_randomness(b: Importer, training: bool) -> None:
+    """Some releases save these layers' default of training=True, and override it in predict()."""
+    refuse_training(training and not (3,) <= b.version < (3, 16))
 
 
 @keras_layer("Rescaling")
@@ -132,7 +136,7 @@ def center_crop(
 @keras_layer("RandomCrop", ignores="data_format bounding_box_format")
 def random_crop(b: Importer, x: Value, training: bool = False, *, height: int, width: int) -> Value:
     """Outside training, Keras 2 resizes and Keras 3 does nothing."""
-    refuse_training(training and not b.is_keras_3)
+    _refuse_randomness(b, training)
     if b.is_keras_3:
         return b.floats(x)
     return resizing(b, x, height=height, width=width, crop_to_aspect_ratio=True)

@@ -216,12 +216,13 @@ def bidirectional(
     config = layer.config
     sequences = bool(config.get("return_sequences"))
     turned = replace(layer, config=config | {"go_backwards": not config.get("go_backwards")})
+    zeroes = sequences and not b.release.is_before_tf_keras
     halves = given[: len(given) // 2], given[len(given) // 2 :]
     (ahead, *states), (back, *more) = (
         b.apply_part(
             inner,
             [Masked(x), list(map(Masked, state)) or None],
-            {"training": training, "zero_output_for_mask": sequences, "mask": mask},
+            {"training": training, "zero_output_for_mask": zeroes, "mask": mask},
         )
         for inner, state in zip((layer, backward_layer or turned), halves, strict=True)
     )

@@ -72,7 +72,7 @@ def upsampling(
             x = repeat(b, x, factor, axis)
         return layout.leave(x)
     sizes = x.shape[1] * factors[0], x.shape[2] * factors[1]
-    if interpolation == "bilinear" and b.version < (2, 4) and not b.release.endswith("-tf"):
+    if interpolation == "bilinear" and b.release.is_before_tf_keras:
         return layout.leave(b.resize_bilinear(x, sizes))  # TensorFlow 1 sampled from the corner
     return layout.leave(resized(b, x, sizes, interpolation))
 
