@@ -18,7 +18,10 @@ def declare(package: str, text: str) -> Any:
     Fields that are not declared are skipped when parsing. A map is a repeated entry message, and
     every field has `HasField`, so a oneof is just its members.
     """
-    file = descriptor_pb2.FileDescriptorProto(name=f"{package}.proto", package=package)
+    # This edition keeps presence explicit, and refuses a string that is not UTF-8.
+    file = descriptor_pb2.FileDescriptorProto(
+        name=f"{package}.proto", package=package, syntax="editions", edition="EDITION_2023"
+    )
     for kind, name, body in re.findall(r"(message|enum) (\w+) \{(.*?)\}", text, re.DOTALL):
         if kind == "enum":
             values = file.enum_type.add(name=name).value

@@ -191,7 +191,7 @@ def _error_section(errors: Rows, layers: Rows) -> Html:
     )
     return _section(
         "Error against the source",
-        "Signal-to-noise ratio after each layer; higher is better. Orange layers add the most noise.",
+        "Signal-to-noise ratio after each layer; higher is better. Orange adds the most noise.",
         column_chart(columns, lambda value: f"{value:.0f} dB"),
         html_table(("layer", "operator", "its own SNR", "accumulated", "own error in steps"), rows),
         wide=True,

@@ -97,7 +97,7 @@ def summary_lines(report: Mapping[str, Any]) -> list[str]:
         lines += quantization_lines(report["quantization"])
     if fallbacks := report.get("fallbacks"):
         lines.append(
-            f"{counted(len(fallbacks), 'operator')} will fall back from {report['device']} to the CPU's own kernels"
+            f"{counted(len(fallbacks), 'operator')} not on {report['device']}; see `inspect`"
         )
         lines += fallback_lines(fallbacks) if report["target"] == "gpu" else []
     if "arena_bytes" in report:
