@@ -73,27 +73,41 @@ def compare(name, zoo, work, peers):
     return row
 
 
+CONVERSION_COLUMNS = {
+    "Model": "{name}",
+    "Seconds": "{seconds:.2f}",
+    "With the check": "{checked:.2f}",
+    "Faster peer": "{peer_seconds:.1f}",
+    "Times faster": "{speedup:.1f}",
+    "Peak MB": "{mb:.0f}",
+    "Smaller peer": "{peer_mb:.0f}",
+}
+FILE_COLUMNS = {
+    "Model": "{name}",
+    "Error": "{error:.0e}",
+    "Operators": "{ops}",
+    "TRANSPOSE": "{transposes}",
+    "Size / source": "{size:.3f}",
+    "ms": "{ms:.1f}",
+    "Better peer": "{peer_ms:.1f}",
+    "Times faster": "{gain:.2f}",
+}
+
+
 def report(rows):
-    print("| Model | Seconds | Checked | Faster peer | Times faster | Peak MB | Smaller peer |")
-    print("|---" * 7 + "|")
+    """Prints the tables, and returns the goals that were missed."""
     for row in rows:
-        row["speedup"], row["gain"] = (
-            row["peer_seconds"] / row["seconds"],
-            row["peer_ms"] / row["ms"],
-        )
-        line = "{name} | {seconds:.2f} | {checked:.2f} | {peer_seconds:.1f} | {speedup:.1f} | {mb:.0f} | {peer_mb:.0f}"
-        print(f"| {line.format(**row)} |")
-    print(
-        "\n| Model | Error | Operators | TRANSPOSE | Size / source | ms | Better peer | Times faster |"
-    )
-    print("|---" * 8 + "|")
-    for row in rows:
-        line = "{name} | {error:.0e} | {ops} | {transposes} | {size:.3f} | {ms:.1f} | {peer_ms:.1f} | {gain:.2f}"
-        print(f"| {line.format(**row)} |")
+        row["speedup"] = row["peer_seconds"] / row["seconds"]
+        row["gain"] = row["peer_ms"] / row["ms"]
+    for columns in (CONVERSION_COLUMNS, FILE_COLUMNS):
+        cells = ([cell.format(**row) for cell in columns.values()] for row in rows)
+        for line in (columns, ["---"] * len(columns), *cells):
+            print(f"| {' | '.join(line)} |")
+        print()
     speedup, gain = (
         statistics.geometric_mean(row[key] for row in rows) for key in ("speedup", "gain")
     )
-    print(f"\nGeometric means: conversion {speedup:.1f}x faster, models {gain:.3f}x faster.")
+    print(f"Geometric means: conversion {speedup:.1f}x faster, models {gain:.3f}x faster.")
     goals = {
         "error below 1e-4": lambda row: row["error"] < 1e-4,
         "no TRANSPOSE": lambda row: row["name"] not in CONVOLUTIONAL or not row["transposes"],

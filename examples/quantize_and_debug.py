@@ -1,4 +1,4 @@
-"""Quantize example.onnx (see make_onnx.py), find the layer that loses most, and keep it in float."""
+"""Quantize example.onnx (see make_onnx.py), then keep its worst layer in float."""
 
 import flatlite
 import numpy as np
