@@ -48,7 +48,6 @@ def interpolated(function: Function, source: Grid, target: Grid) -> Function:
     table = saturate(np.nan_to_num(values), 16).astype(I64)
 
     def look_up(x: Array) -> Array:
-        x = x.astype(I64, copy=False)
         at = 256 + (x >> 7)
         slope = (table[at + 1] - table[at]).astype(np.int16)
         return table[at] + ((slope * (x & 127) + 64) >> 7)
@@ -64,9 +63,9 @@ def _sigmoid_table() -> Array:
 
 
 def _sigmoid(t: Array, fraction_bits: int, top: int) -> Array:
-    table, at = _sigmoid_table(), abs(t) >> fraction_bits
+    table, at = _sigmoid_table(), np.abs(t) >> fraction_bits
     low, high = table.take(at, mode="clip"), table.take(at + 1, mode="clip")
-    y = (low << fraction_bits) + (abs(t) & (1 << fraction_bits) - 1) * (high - low)
+    y = (low << fraction_bits) + (np.abs(t) & (1 << fraction_bits) - 1) * (high - low)
     return np.where(at < 255, y, top)
 
 
