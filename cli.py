@@ -134,6 +134,8 @@ def commands() -> None:
 @_choice_option(
     "--rnn", "How recurrent layers are written. The fused LSTM keeps state between calls."
 )
+@_names_option("--pixel-input", "Make these take uint8 pixels; see --image-mean and --image-std.")
+@click.option("--labels", metavar="FILE", help="Class names, one to a line, to store as metadata.")
 @click.option("--narrow-int64", is_flag=True, help="Make int64 inputs and outputs int32.")
 @_choice_option("--quantize", "Store, or store and compute, in fewer bits.")
 @click.option(

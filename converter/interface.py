@@ -4,16 +4,77 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
 
 from ..schema.errors import UsageError
-from ..schema.tensor_types import inverse
+from ..schema.ops import pick
+from ..schema.tensor_types import F32, U8, Array, Quantization, TensorType, inverse
 from .ir.builder import Builder
 from .ir.graph import Graph, Program, Value
-from .ir.labels import Label
-from .options import expect_names
+from .options import Options, expect_names
 
 # A JSON list of the inputs and outputs whose axis 1 in the source is last in the file.
 CHANNELS_LAST_METADATA = "flatlite.channels_last"
+
+
+# A JSON object: for each input that takes uint8 pixels, the "mean" and "std" that give the source's
+# input as (pixel / 255 - mean) / std. They are nested lists that broadcast in the source's layout.
+PIXELS_METADATA = "flatlite.pixels"
+
+
+def change_interface(program: Program, options: Options) -> None:
+    _take_pixels(program, options)
+    move_channels_last(program, options.channels_last)
+    if options.labels is not None or options.image_mean or options.image_std:
+        from .app_notes import add_app_notes
+
+        add_app_notes(program, options)
+
+
+def pixel_statistics(options: Options) -> tuple[Array, Array]:
+    """The mean and standard deviation of pixels in 0..1, as vectors of one length."""
+    mean, std = np.array(options.image_mean or [0], F32), np.array(options.image_std or [1], F32)
+    if 1 not in (mean.size, std.size) and mean.size != std.size or not std.all():
+        raise UsageError(
+            "--image-mean and --image-std must be equally long, and the latter not zero"
+        )
+    mean, std = np.broadcast_arrays(mean, std)
+    return mean, std
+
+
+def _take_pixels(program: Program, options: Options) -> None:
+    graphs, recorded = program.signatures.values(), {}
+    expect_names(options.pixel_input, (name for graph in graphs for name in graph.inputs), "input")
+    for graph in graphs:
+        for name in filter(graph.inputs.__contains__, dict.fromkeys(options.pixel_input)):
+            old = graph.inputs[name]
+            if old.dtype != F32:
+                raise UsageError(f"{name!r} is {old.type}, and only a float input can take pixels")
+            mean, std = (_along_channels(x, name, old, options) for x in pixel_statistics(options))
+            pixels = TensorType(U8, old.shape, Quantization.of(1 / 255))
+            graph.swap_input(name, pixels, partial(_normalized, Builder(graph), mean, std))
+            recorded[name] = {"mean": mean.tolist(), "std": std.tolist()}
+    if recorded:
+        program.metadata[PIXELS_METADATA] = json.dumps(recorded).encode()
+
+
+def _normalized(b: Builder, mean: Array, std: Array, pixels: Value) -> Value:
+    return (b.dequantize(pixels) - mean) / std
+
+
+def _along_channels(numbers: Array, name: str, image: Value, options: Options) -> Array:
+    if numbers.size == 1:
+        return numbers.reshape(())
+    candidates = {1} if name in options.channels_last else {1, image.rank - 1}
+    axes = [axis for axis in candidates if image.shape[axis : axis + 1] == (numbers.size,)]
+    if len(axes) != 1:
+        raise UsageError(
+            f"{name!r} is {image.type}: its second or its last axis, and not both, must have the "
+            f"{numbers.size} channels of --image-mean and --image-std"
+        )
+    return numbers.reshape((-1,) + (1,) * (image.rank - 1 - axes[0]))
 
 
 def move_channels_last(program: Program, names: Sequence[str]) -> None:
@@ -31,10 +92,8 @@ def _move_channels_last(graph: Graph, names: Sequence[str]) -> None:
     for name, old in list(graph.inputs.items()):
         if name in names:
             perm = _channels_last_perm(name, old)
-            new = Value(graph, old.type.with_shape(tuple(old.shape[axis] for axis in perm)))
-            new.label, graph.inputs[name] = Label(name), new
-            old.label = None
-            graph.replace(old, b.transpose(new, inverse(perm)))
+            moved = old.type.with_shape(pick(old.shape, perm))
+            graph.swap_input(name, moved, partial(b.transpose, perm=inverse(perm)))
     outputs = graph.outputs.items()
     graph.set_outputs(
         {n: b.transpose(x, _channels_last_perm(n, x)) if n in names else x for n, x in outputs}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .converted import ConvertedModel, drafting
 from .deployment import check_deployment_options, deploy
 from .frontends import Source, open_source
-from .interface import move_channels_last
+from .interface import change_interface
 from .options import Options
 from .progress import status
 from .quantization.request import check_request
@@ -39,7 +39,7 @@ def convert(
                 check.start(program)
 
             now.step = "optimizing"
-            move_channels_last(program, options.channels_last)
+            change_interface(program, options)
             optimize(program, options, target)
 
             now.step = "writing"

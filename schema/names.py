@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from types import ModuleType
 
 from . import generated
 
@@ -18,8 +19,8 @@ def enum_names(enum: str) -> dict[int, str]:
 
 
 @cache
-def table_fields(table: str) -> dict[str, str]:
+def table_fields(table: str, module: ModuleType = generated) -> dict[str, str]:
     """Each field's name in the schema, with its name in the generated code."""
     prefix = f"{table}Add"
-    accessors = [name.removeprefix(prefix) for name in vars(generated) if name.startswith(prefix)]
+    accessors = [name.removeprefix(prefix) for name in vars(module) if name.startswith(prefix)]
     return {re.sub(r"(?<!^)([A-Z])", r"_\1", name).lower(): name for name in accessors}

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-import flatbuffers
 import numpy as np
 
 from . import generated as fb
 from .constants import CHUNK_BYTES, Constant, ConstantPool, release_mapped_pages
 from .errors import Unsupported
 from .model import Model, Operator, Signature, Subgraph, Tensor
-from .names import enum_values, table_fields
-from .tensor_types import DTYPE_NAMES, F16, F32, I32, I64, U8, Array, Quantization, TensorType
+from .names import enum_values
+from .tables import Tables
+from .tensor_types import DTYPE_NAMES, F16, F32, I64, U8, Array, Quantization, TensorType
 
 ALIGNMENT = 16
 # Flatbuffer offsets are 31 bits; the margin leaves room for the tables.
@@ -64,14 +64,13 @@ class _Buffer(NamedTuple):
         return iter([nibbles[:-1:2] | nibbles[1::2] << 4])
 
 
-class _Encoder:
+class _Encoder(Tables):
     def __init__(self) -> None:
-        self.builder = flatbuffers.Builder(1 << 16)
+        super().__init__(fb)
         self.pool = ConstantPool()
         self.buffers: dict[_Buffer, int] = {}
         self.opcodes: dict[tuple[str, str | None], int] = {}
         self.versions: dict[int, int] = {}
-        self.shared: dict[object, int] = {}  # vectors and options already written
 
     def encode(self, model: Model) -> tuple[bytearray, list[tuple[_Buffer, int]]]:
         """The tables, and where in the file each buffer's data must start."""
@@ -95,8 +94,7 @@ class _Encoder:
             metadata=self.tables(metadata),
             signature_defs=self.tables([self.signature(s) for s in model.signatures]),
         )
-        self.builder.Finish(root, file_identifier=b"TFL3")
-        header = bytearray(self.builder.Output())
+        header = self.finish(root, b"TFL3")
         placed, end = [], len(header)
         for buffer, from_end in zip(self.buffers, pointers, strict=True):
             start = -(-(end + 4) // ALIGNMENT) * ALIGNMENT
@@ -226,30 +224,3 @@ class _Encoder:
             signature_key=signature.key,
             subgraph_index=signature.subgraph,
         )
-
-    def table(self, table: str, /, **fields: Any) -> int:
-        """Write a table of scalars, strings and offsets; a field that is None is left out."""
-        builder, accessors = self.builder, table_fields(table)
-        for name, value in fields.items():
-            if isinstance(value, str):
-                fields[name] = builder.CreateString(value)
-        getattr(fb, table + "Start")(builder)
-        for name, value in fields.items():
-            if value is not None:
-                getattr(fb, f"{table}Add{accessors[name]}")(builder, value)
-        return builder.EndObject()
-
-    def tables(self, offsets: Sequence[int]) -> int:
-        self.builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            self.builder.PrependUOffsetTRelative(offset)
-        return self.builder.EndVector()
-
-    def ints(self, values: Iterable[Any]) -> int:
-        return self.vector(np.array(values, I32))
-
-    def vector(self, array: Array) -> int:
-        key = array.dtype, array.tobytes()
-        if key not in self.shared:
-            self.shared[key] = self.builder.CreateNumpyVector(array)
-        return self.shared[key]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -230,6 +230,12 @@ class Graph:
             new.users[user] = None
         old.users = {}
         new.take_label(old.label)
+
+    def swap_input(self, name: str, type_: TensorType, restore: Callable[[Value], Value]) -> None:
+        """Give an input another type. `restore` makes the old value from the new."""
+        old, new = self.inputs[name], Value(self, type_)
+        self.inputs[name], new.label, old.label = new, Label(name), None
+        self.replace(old, restore(new))
 
     def prune(self, nodes: Iterable[Node | None]) -> list[Value]:
         """Detach those nodes, and then their producers, that nothing uses.

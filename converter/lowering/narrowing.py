@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -32,9 +33,7 @@ def narrow_interface(program: Program, graphs: list[Graph]) -> None:
         b = Builder(graph)
         for name, old in list(graph.inputs.items()):
             if old.dtype == I64:
-                new = graph.inputs[name] = Value(graph, _narrowed(old.type))
-                new.label, old.label = old.label, None
-                graph.replace(old, b.cast(new, I64))
+                graph.swap_input(name, _narrowed(old.type), partial(b.cast, dtype=I64))
         graph.set_outputs({name: _as_int32(b, value) for name, value in graph.outputs.items()})
 
 

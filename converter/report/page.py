@@ -118,7 +118,7 @@ def _caption(layer: Mapping[str, Any]) -> str:
 
 def _time_section(layers: Rows, device: str) -> Html:
     columns = [Column(_seconds(x), _caption(x), x["device"] != device) for x in layers]
-    note = f"Each timed alone on this computer's CPU, one thread. Orange is not on {device}."
+    note = f"Each alone, on one thread of this CPU. Orange is off {device}."
     return _section("Time, operator by operator", note, column_chart(columns, _duration))
 
 
@@ -174,7 +174,7 @@ def _error_section(errors: Rows, layers: Rows) -> Html:
         return 0.0 if math.isnan(snr) else max(0.0, min(snr, _EXACT_DB))
 
     by_name = {row["name"]: row for row in errors}
-    worst = [row["name"] for row in errors[:_WORST_SHOWN]]
+    worst = [row["name"] for row in errors[: min(_WORST_SHOWN, 1 + len(errors) // 5)]]
     columns = [
         Column(decibels(by_name[x["name"]], "accumulated"), _caption(x), x["name"] in worst)
         for x in layers
