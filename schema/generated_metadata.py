@@ -4,35 +4,33 @@
 
 import flatbuffers
 from flatbuffers.compat import import_numpy
-
 np = import_numpy()
 
-
-class AssociatedFileType:
+class AssociatedFileType(object):
     UNKNOWN = 0
     DESCRIPTIONS = 1
     TENSOR_AXIS_LABELS = 2
 
 
-class ColorSpaceType:
+class ColorSpaceType(object):
     UNKNOWN = 0
     RGB = 1
     GRAYSCALE = 2
 
 
-class ContentProperties:
+class ContentProperties(object):
     NONE = 0
     FeatureProperties = 1
     ImageProperties = 2
 
 
-class ProcessUnitOptions:
+class ProcessUnitOptions(object):
     NONE = 0
     NormalizationOptions = 1
 
 
-class AssociatedFile:
-    __slots__ = ["_tab"]
+class AssociatedFile(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -45,12 +43,9 @@ class AssociatedFile:
     def GetRootAsAssociatedFile(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def AssociatedFileBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # AssociatedFile
     def Init(self, buf, pos):
@@ -77,31 +72,25 @@ class AssociatedFile:
             return self._tab.Get(flatbuffers.number_types.Int8Flags, o + self._tab.Pos)
         return 0
 
-
 def AssociatedFileStart(builder):
     builder.StartObject(3)
-
 
 def AssociatedFileAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-
 def AssociatedFileAddDescription(builder, description):
-    builder.PrependUOffsetTRelativeSlot(
-        1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0)
 
 def AssociatedFileAddType(builder, type):
     builder.PrependInt8Slot(2, type, 0)
-
 
 def AssociatedFileEnd(builder):
     return builder.EndObject()
 
 
-class FeatureProperties:
-    __slots__ = ["_tab"]
+
+class FeatureProperties(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -114,28 +103,24 @@ class FeatureProperties:
     def GetRootAsFeatureProperties(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def FeaturePropertiesBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # FeatureProperties
     def Init(self, buf, pos):
         self._tab = flatbuffers.table.Table(buf, pos)
 
-
 def FeaturePropertiesStart(builder):
     builder.StartObject(0)
-
 
 def FeaturePropertiesEnd(builder):
     return builder.EndObject()
 
 
-class ImageProperties:
-    __slots__ = ["_tab"]
+
+class ImageProperties(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -148,12 +133,9 @@ class ImageProperties:
     def GetRootAsImageProperties(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def ImagePropertiesBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # ImageProperties
     def Init(self, buf, pos):
@@ -166,21 +148,19 @@ class ImageProperties:
             return self._tab.Get(flatbuffers.number_types.Int8Flags, o + self._tab.Pos)
         return 0
 
-
 def ImagePropertiesStart(builder):
     builder.StartObject(1)
 
-
 def ImagePropertiesAddColorSpace(builder, colorSpace):
     builder.PrependInt8Slot(0, colorSpace, 0)
-
 
 def ImagePropertiesEnd(builder):
     return builder.EndObject()
 
 
-class Content:
-    __slots__ = ["_tab"]
+
+class Content(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -193,12 +173,9 @@ class Content:
     def GetRootAsContent(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def ContentBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # Content
     def Init(self, buf, pos):
@@ -216,33 +193,27 @@ class Content:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             from flatbuffers.table import Table
-
             obj = Table(bytearray(), 0)
             self._tab.Union(obj, o)
             return obj
         return None
 
-
 def ContentStart(builder):
     builder.StartObject(2)
-
 
 def ContentAddContentPropertiesType(builder, contentPropertiesType):
     builder.PrependUint8Slot(0, contentPropertiesType, 0)
 
-
 def ContentAddContentProperties(builder, contentProperties):
-    builder.PrependUOffsetTRelativeSlot(
-        1, flatbuffers.number_types.UOffsetTFlags.py_type(contentProperties), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(contentProperties), 0)
 
 def ContentEnd(builder):
     return builder.EndObject()
 
 
-class NormalizationOptions:
-    __slots__ = ["_tab"]
+
+class NormalizationOptions(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -255,12 +226,9 @@ class NormalizationOptions:
     def GetRootAsNormalizationOptions(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def NormalizationOptionsBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # NormalizationOptions
     def Init(self, buf, pos):
@@ -271,10 +239,7 @@ class NormalizationOptions:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             a = self._tab.Vector(o)
-            return self._tab.Get(
-                flatbuffers.number_types.Float32Flags,
-                a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4),
-            )
+            return self._tab.Get(flatbuffers.number_types.Float32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
         return 0
 
     # NormalizationOptions
@@ -301,10 +266,7 @@ class NormalizationOptions:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             a = self._tab.Vector(o)
-            return self._tab.Get(
-                flatbuffers.number_types.Float32Flags,
-                a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4),
-            )
+            return self._tab.Get(flatbuffers.number_types.Float32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
         return 0
 
     # NormalizationOptions
@@ -326,33 +288,28 @@ class NormalizationOptions:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         return o == 0
 
-
 def NormalizationOptionsStart(builder):
     builder.StartObject(2)
-
 
 def NormalizationOptionsAddMean(builder, mean):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(mean), 0)
 
-
 def NormalizationOptionsStartMeanVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
-
 
 def NormalizationOptionsAddStd(builder, std):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(std), 0)
 
-
 def NormalizationOptionsStartStdVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
-
 
 def NormalizationOptionsEnd(builder):
     return builder.EndObject()
 
 
-class ProcessUnit:
-    __slots__ = ["_tab"]
+
+class ProcessUnit(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -365,12 +322,9 @@ class ProcessUnit:
     def GetRootAsProcessUnit(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def ProcessUnitBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # ProcessUnit
     def Init(self, buf, pos):
@@ -388,33 +342,27 @@ class ProcessUnit:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             from flatbuffers.table import Table
-
             obj = Table(bytearray(), 0)
             self._tab.Union(obj, o)
             return obj
         return None
 
-
 def ProcessUnitStart(builder):
     builder.StartObject(2)
-
 
 def ProcessUnitAddOptionsType(builder, optionsType):
     builder.PrependUint8Slot(0, optionsType, 0)
 
-
 def ProcessUnitAddOptions(builder, options):
-    builder.PrependUOffsetTRelativeSlot(
-        1, flatbuffers.number_types.UOffsetTFlags.py_type(options), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(options), 0)
 
 def ProcessUnitEnd(builder):
     return builder.EndObject()
 
 
-class Stats:
-    __slots__ = ["_tab"]
+
+class Stats(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -427,12 +375,9 @@ class Stats:
     def GetRootAsStats(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def StatsBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # Stats
     def Init(self, buf, pos):
@@ -443,10 +388,7 @@ class Stats:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(4))
         if o != 0:
             a = self._tab.Vector(o)
-            return self._tab.Get(
-                flatbuffers.number_types.Float32Flags,
-                a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4),
-            )
+            return self._tab.Get(flatbuffers.number_types.Float32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
         return 0
 
     # Stats
@@ -473,10 +415,7 @@ class Stats:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         if o != 0:
             a = self._tab.Vector(o)
-            return self._tab.Get(
-                flatbuffers.number_types.Float32Flags,
-                a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4),
-            )
+            return self._tab.Get(flatbuffers.number_types.Float32Flags, a + flatbuffers.number_types.UOffsetTFlags.py_type(j * 4))
         return 0
 
     # Stats
@@ -498,33 +437,28 @@ class Stats:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(6))
         return o == 0
 
-
 def StatsStart(builder):
     builder.StartObject(2)
-
 
 def StatsAddMax(builder, max):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(max), 0)
 
-
 def StatsStartMaxVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
-
 
 def StatsAddMin(builder, min):
     builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(min), 0)
 
-
 def StatsStartMinVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
-
 
 def StatsEnd(builder):
     return builder.EndObject()
 
 
-class TensorMetadata:
-    __slots__ = ["_tab"]
+
+class TensorMetadata(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -537,12 +471,9 @@ class TensorMetadata:
     def GetRootAsTensorMetadata(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def TensorMetadataBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # TensorMetadata
     def Init(self, buf, pos):
@@ -650,67 +581,46 @@ class TensorMetadata:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(16))
         return o == 0
 
-
 def TensorMetadataStart(builder):
     builder.StartObject(7)
-
 
 def TensorMetadataAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-
 def TensorMetadataAddDescription(builder, description):
-    builder.PrependUOffsetTRelativeSlot(
-        1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0)
 
 def TensorMetadataAddDimensionNames(builder, dimensionNames):
-    builder.PrependUOffsetTRelativeSlot(
-        2, flatbuffers.number_types.UOffsetTFlags.py_type(dimensionNames), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(dimensionNames), 0)
 
 def TensorMetadataStartDimensionNamesVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-
 def TensorMetadataAddContent(builder, content):
-    builder.PrependUOffsetTRelativeSlot(
-        3, flatbuffers.number_types.UOffsetTFlags.py_type(content), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(content), 0)
 
 def TensorMetadataAddProcessUnits(builder, processUnits):
-    builder.PrependUOffsetTRelativeSlot(
-        4, flatbuffers.number_types.UOffsetTFlags.py_type(processUnits), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(processUnits), 0)
 
 def TensorMetadataStartProcessUnitsVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-
 def TensorMetadataAddStats(builder, stats):
     builder.PrependUOffsetTRelativeSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(stats), 0)
 
-
 def TensorMetadataAddAssociatedFiles(builder, associatedFiles):
-    builder.PrependUOffsetTRelativeSlot(
-        6, flatbuffers.number_types.UOffsetTFlags.py_type(associatedFiles), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(associatedFiles), 0)
 
 def TensorMetadataStartAssociatedFilesVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
-
 
 def TensorMetadataEnd(builder):
     return builder.EndObject()
 
 
-class SubGraphMetadata:
-    __slots__ = ["_tab"]
+
+class SubGraphMetadata(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -723,12 +633,9 @@ class SubGraphMetadata:
     def GetRootAsSubGraphMetadata(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def SubGraphMetadataBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # SubGraphMetadata
     def Init(self, buf, pos):
@@ -796,47 +703,34 @@ class SubGraphMetadata:
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(10))
         return o == 0
 
-
 def SubGraphMetadataStart(builder):
     builder.StartObject(4)
-
 
 def SubGraphMetadataAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-
 def SubGraphMetadataAddDescription(builder, description):
-    builder.PrependUOffsetTRelativeSlot(
-        1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0)
 
 def SubGraphMetadataAddInputTensorMetadata(builder, inputTensorMetadata):
-    builder.PrependUOffsetTRelativeSlot(
-        2, flatbuffers.number_types.UOffsetTFlags.py_type(inputTensorMetadata), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(inputTensorMetadata), 0)
 
 def SubGraphMetadataStartInputTensorMetadataVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-
 def SubGraphMetadataAddOutputTensorMetadata(builder, outputTensorMetadata):
-    builder.PrependUOffsetTRelativeSlot(
-        3, flatbuffers.number_types.UOffsetTFlags.py_type(outputTensorMetadata), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(outputTensorMetadata), 0)
 
 def SubGraphMetadataStartOutputTensorMetadataVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
-
 
 def SubGraphMetadataEnd(builder):
     return builder.EndObject()
 
 
-class ModelMetadata:
-    __slots__ = ["_tab"]
+
+class ModelMetadata(object):
+    __slots__ = ['_tab']
 
     @classmethod
     def GetRootAs(cls, buf, offset=0):
@@ -849,12 +743,9 @@ class ModelMetadata:
     def GetRootAsModelMetadata(cls, buf, offset=0):
         """This method is deprecated. Please switch to GetRootAs."""
         return cls.GetRootAs(buf, offset)
-
     @classmethod
     def ModelMetadataBufferHasIdentifier(cls, buf, offset, size_prefixed=False):
-        return flatbuffers.util.BufferHasIdentifier(
-            buf, offset, b"\x4d\x30\x30\x31", size_prefixed=size_prefixed
-        )
+        return flatbuffers.util.BufferHasIdentifier(buf, offset, b"\x4D\x30\x30\x31", size_prefixed=size_prefixed)
 
     # ModelMetadata
     def Init(self, buf, pos):
@@ -950,64 +841,41 @@ class ModelMetadata:
             return self._tab.String(o + self._tab.Pos)
         return None
 
-
 def ModelMetadataStart(builder):
     builder.StartObject(8)
-
 
 def ModelMetadataAddName(builder, name):
     builder.PrependUOffsetTRelativeSlot(0, flatbuffers.number_types.UOffsetTFlags.py_type(name), 0)
 
-
 def ModelMetadataAddDescription(builder, description):
-    builder.PrependUOffsetTRelativeSlot(
-        1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(1, flatbuffers.number_types.UOffsetTFlags.py_type(description), 0)
 
 def ModelMetadataAddVersion(builder, version):
-    builder.PrependUOffsetTRelativeSlot(
-        2, flatbuffers.number_types.UOffsetTFlags.py_type(version), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(2, flatbuffers.number_types.UOffsetTFlags.py_type(version), 0)
 
 def ModelMetadataAddSubgraphMetadata(builder, subgraphMetadata):
-    builder.PrependUOffsetTRelativeSlot(
-        3, flatbuffers.number_types.UOffsetTFlags.py_type(subgraphMetadata), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(3, flatbuffers.number_types.UOffsetTFlags.py_type(subgraphMetadata), 0)
 
 def ModelMetadataStartSubgraphMetadataVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-
 def ModelMetadataAddAuthor(builder, author):
-    builder.PrependUOffsetTRelativeSlot(
-        4, flatbuffers.number_types.UOffsetTFlags.py_type(author), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(4, flatbuffers.number_types.UOffsetTFlags.py_type(author), 0)
 
 def ModelMetadataAddLicense(builder, license):
-    builder.PrependUOffsetTRelativeSlot(
-        5, flatbuffers.number_types.UOffsetTFlags.py_type(license), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(5, flatbuffers.number_types.UOffsetTFlags.py_type(license), 0)
 
 def ModelMetadataAddAssociatedFiles(builder, associatedFiles):
-    builder.PrependUOffsetTRelativeSlot(
-        6, flatbuffers.number_types.UOffsetTFlags.py_type(associatedFiles), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(6, flatbuffers.number_types.UOffsetTFlags.py_type(associatedFiles), 0)
 
 def ModelMetadataStartAssociatedFilesVector(builder, numElems):
     return builder.StartVector(4, numElems, 4)
 
-
 def ModelMetadataAddMinParserVersion(builder, minParserVersion):
-    builder.PrependUOffsetTRelativeSlot(
-        7, flatbuffers.number_types.UOffsetTFlags.py_type(minParserVersion), 0
-    )
-
+    builder.PrependUOffsetTRelativeSlot(7, flatbuffers.number_types.UOffsetTFlags.py_type(minParserVersion), 0)
 
 def ModelMetadataEnd(builder):
     return builder.EndObject()
+
+
+
