@@ -42,7 +42,7 @@ def shaking_points(subgraph: Subgraph, computed: Mapping[int, Operator]) -> set[
 
 def amplitude(array: Array, is_ranked: bool) -> Array:
     """Whole numbers carry no rounding, so they stay as they are, unless they may be ties."""
-    sizes = magnitudes(array) if is_ranked else np.abs(array) * (array != np.rint(array))
+    sizes = magnitudes(array) if is_ranked else np.where(array == np.rint(array), 0, np.abs(array))
     return np.where(np.abs(array) < 1e37, _SHAKE * sizes, 0)
 
 
