@@ -14,7 +14,6 @@ from ..ir.graph import Graph, Program
 from ..options import Options, expect_names
 from .given import fits
 from .mapping import InterfaceMapping
-from .metrics import real_values, stored_values
 from .references import UnoptimizedReference
 from .running import ModelFile
 
@@ -61,18 +60,13 @@ class SourceReference(Reference):
         entry, graph = self.file.entries[signature], self.graph(signature)
         types, arrays = self.file.input_types(signature), {}
         for ours, theirs in _paired(entry.inputs, graph.inputs, "inputs").items():
-            array, wanted = (
-                self.mapping.arranged_back(ours, inputs[ours]),
-                graph.inputs[theirs].type,
-            )
+            wanted = graph.inputs[theirs].type
+            arrays[theirs] = array = self.mapping.to_source(ours, inputs[ours], wanted, types[ours])
             if not fits(array, wanted):
                 raise UsageError(
                     f"input {ours!r} is {types[ours]} in the file, but {wanted} in the source",
                     hint=f"if the file has its channels last, give --channels-last {ours}",
                 )
-            if wanted.dtype.kind == "f" or wanted.quantization:
-                array = real_values(array, types[ours])
-            arrays[theirs] = stored_values(array, wanted)
         outputs = _paired(entry.outputs, graph.output_names, "outputs")
         asked = {name: outputs.get(name, name) for name in tensors}
         found = self.reference.run(self.source_key(signature), arrays, list(asked.values()))

@@ -153,12 +153,12 @@ class Check:
         place = f"signature {key!r} of the file" if len(self._cases) > 1 else "the file"
         lines = [f"{place} differs from {reference.name} ({case.origin} inputs: {tried})"]
         lines += verdict.fault.split("\n")
-        if reference is self.reference and not comparison.inner_values:
+        if reference is self.reference and not comparison.has_inner_layers:
             with suppress(Error):
                 expected = self._unoptimized.run(key, case.inputs, list(case.expected))
                 own = self._decide(compared(replace(case, expected=expected), self._unoptimized))
-                found = own.fault.split("\n")[-1] if own.fault else "it agrees"
-                lines.append(f"against the unoptimized graph, {found}")
+                if own.fault:
+                    lines.append(f"against the unoptimized graph, {own.fault.splitlines()[-1]}")
         raise CheckFailed(
             "\n  ".join(lines),
             hint="to see each layer, convert with --no-check, then run"
@@ -173,13 +173,17 @@ class Check:
         self, file: ModelFile, key: str, case: Case, reference: Reference
     ) -> Comparison:
         mapping = InterfaceMapping.recorded(file.model.metadata, self._metadata)
+
+        def arranged(tensors: Mapping[str, Array]) -> dict[str, Array]:
+            return {name: mapping.arranged(name, array) for name, array in tensors.items()}
+
         return Comparison(
             self.runner,
             file,
             key,
             self._fed(file, key, case.inputs),
-            {name: mapping.arranged(name, array) for name, array in case.expected.items()},
-            partial(reference.run, key, case.inputs),
+            arranged(case.expected),
+            lambda names: arranged(reference.run(key, case.inputs, names)),
             calls_of(reference),
         )
 

@@ -50,7 +50,7 @@ class Comparison:
     key: str
     inputs: Mapping[str, Array]  # as the file takes them
     expected: Mapping[str, Array]  # the reference's outputs, arranged as the file's
-    inner: Callable[[Sequence[str]], Mapping[str, Array]]  # asks the reference for inner tensors
+    inner: Callable[[Sequence[str]], Mapping[str, Array]]  # those tensors, and outputs as above
     calls: int = 1
     layer_steps: int = 2  # one for the kernel's rounding, and one for a float reference's
 
@@ -127,7 +127,9 @@ class Comparison:
     @cached_property
     def counterparts(self) -> dict[int, Array]:
         """The reference's value for each tensor that has one, in the file's arrangement."""
-        found = {self.output_indices[name]: want for name, want in self.expected.items()}
+        # Showing its inner tensors may change how the reference rounds, so all come from that run.
+        outputs = {name: self.inner_values.get(name, x) for name, x in self.expected.items()}
+        found = {self.output_indices[name]: want for name, want in outputs.items()}
         for index, label in self._labels.items():
             if index not in found:
                 array = self.inner_values[label.name]
@@ -138,11 +140,15 @@ class Comparison:
                     found[index] = arranged / self._factors[index] if is_divided else arranged
         return {index: found[index] for index in (*self._computed, *found) if index in found}
 
+    @property
+    def has_inner_layers(self) -> bool:
+        return bool(self._labels)
+
     @cached_property
     def inner_values(self) -> Mapping[str, Array]:
         names = dict.fromkeys(x.name for labels in self._readings.values() for x in labels)
         try:
-            return self.inner(list(names))
+            return self.inner(list(names | dict.fromkeys(self.expected)))
         except CheckFailed:
             return {}
 
@@ -180,7 +186,7 @@ class Comparison:
     @cached_property
     def _labels(self) -> dict[int, Label]:
         """Of the tensors that the reference has too."""
-        known = self.inner_values
+        known = self.inner_values.keys() - self.expected.keys()
         found = {i: [x for x in labels if x.name in known] for i, labels in self._readings.items()}
         return {index: labels[0] for index, labels in found.items() if labels}
 

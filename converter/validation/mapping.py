@@ -35,10 +35,17 @@ class InterfaceMapping:
 
     def to_file(self, name: str, array: Array, source: TensorType, file: TensorType) -> Array:
         """An input of the source as the file takes it."""
-        same = source.quantization == file.quantization or not source.quantization
-        return stored_values(
-            self.arranged(name, array if same else real_values(array, source)), file
-        )
+        return _retyped(self.arranged(name, array), source, file)
+
+    def to_source(self, name: str, array: Array, source: TensorType, file: TensorType) -> Array:
+        """An input of the file as the source takes it."""
+        return _retyped(self.arranged_back(name, array), file, source)
+
+
+def _retyped(array: Array, old: TensorType, new: TensorType) -> Array:
+    """Plain integers stand for stored ones, as in a source whose next node dequantizes them."""
+    is_real = new.dtype.kind == "f" or new.quantization not in (None, old.quantization)
+    return stored_values(real_values(array, old) if is_real else array, new)
 
 
 def _moved(metadata: Mapping[str, bytes]) -> set[str]:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.tensor_types import F32, F64, Array, TensorType
+from ...runtime.integer.conversions import dequantize, quantize
+from ...schema.tensor_types import F32, F64, I8, U8, Array, TensorType
 
 EXACT_SNR_DB = 200.0  # stands for "no error at all", which JSON cannot write as infinity
 _LARGEST = float(np.finfo(F32).max)
@@ -87,25 +88,18 @@ def real_values(array: Array, type_: TensorType) -> Array:
     quantization = type_.quantization
     if quantization is None or array.dtype.kind not in "iu":
         return array
-    shape = [-1 if axis == quantization.axis else 1 for axis in range(array.ndim)]
-    scale, zero_point = quantization.scale.reshape(shape), quantization.zero_point.reshape(shape)
-    return np.asarray((array - zero_point) * scale, F32)
+    return np.asarray(dequantize(array, quantization))
 
 
 def stored_values(array: Array, type_: TensorType) -> Array:
     """The array as a tensor of this type holds it. Floats are quantized if the type is."""
-    quantization = type_.quantization
-    if quantization is None or not quantization.per_tensor or type_.dtype.kind not in "iu":
+    with np.errstate(all="ignore"):
+        if type_.quantization and type_.dtype.kind in "iu":
+            if array.dtype.kind == "f":
+                return quantize(np.nan_to_num(array), type_)
+            if {array.dtype, type_.dtype} == {I8, U8}:  # uint8 is kept as int8, 128 lower
+                return np.asarray(array.view(U8) ^ 0x80, U8).view(type_.dtype)
         return array.astype(type_.dtype, copy=False)
-    limits = np.iinfo(type_.dtype)
-    if array.dtype.kind == "f":
-        steps = np.rint(np.nan_to_num(array.astype(F64)) / quantization.scale.item())
-        stored = np.clip(steps + quantization.zero_point.item(), limits.min, limits.max)
-    elif array.dtype.itemsize == type_.dtype.itemsize:  # uint8 is kept as int8, 128 lower
-        stored = array.astype(np.int64) - np.iinfo(array.dtype).min + limits.min
-    else:
-        stored = array
-    return np.asarray(stored).astype(type_.dtype)
 
 
 def _widened(array: Array) -> Array:

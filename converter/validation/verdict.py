@@ -48,19 +48,17 @@ def decide(
     if wrong and not _matter(comparison, wrong):
         layers, wrong = [layer for layer in layers if layer.own.agrees], []
     if wrong:
-        first, error = wrong[0], _error(wrong[0].own.difference, comparison.layer_tolerance)
-        if comparison.inner_values:
-            place = _place(first, layers, source_graph)
-            lines.append(f"it first diverges at {place}: on identical inputs, {error}")
-        return Verdict("\n".join(lines or [f"{first.name!r}: {error}"]))
+        place = _place(wrong[0], layers, source_graph)
+        error = _error(wrong[0].own.difference, comparison.layer_tolerance)
+        lines.append(f"it first diverges at {place}: on identical inputs, {error}")
+        return Verdict("\n".join(lines))
     if not differing:
-        has_layers = len(layers) > len(comparison.expected)
-        return Verdict(note="the layers were compared too" if has_layers else None)
+        return Verdict(note="the layers were compared too" if comparison.has_inner_layers else None)
     if comparison.differs_when_opened():
         return Verdict(
             "\n".join([*lines, "each layer is right alone: the runtime fuses them wrongly"])
         )
-    if len(layers) > len(comparison.expected):
+    if comparison.has_inner_layers:
         return Verdict(
             note=f"rounding errors are amplified before {differing[0]!r};"
             f" on identical inputs, all {len(layers)} layers are within tolerance"
@@ -110,7 +108,7 @@ def decide_loss(
         f"output {name!r}: SNR {output.difference.snr_db:.1f} dB (at least {least_snr:g} needed)"
         for name, output in noisy.items()
     ]
-    if comparison.inner_values:
+    if comparison.has_inner_layers:
         place = _place(worst, layers, source_graph)
         lines.append(f"most is lost at {place}: on identical inputs, SNR {own_snr:.1f} dB")
     return Verdict("\n".join(lines))

@@ -83,6 +83,10 @@ NO_ALARM = {
             m = Gather<axis=1>(mask, r)  f = Cast<to=1>(m)  y = Mul(all, f) }""",
         zero=0, one=1,
     ),
+    "large_integer_products": onnx_model(
+        "(uint8[4,64] x) => (int32[4,8] y) { y = MatMulInteger(x, w) }",
+        w=np.full((64, 8), 127, np.int8),
+    ),
     "few_positions": onnx_model(
         """(float[n] x) => (float[n] y) {
             s = Shape(x)  n = Squeeze(s)  r = Range(zero, n, one)

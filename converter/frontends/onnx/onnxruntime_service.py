@@ -24,9 +24,15 @@ class Service:
         self.module.disable_telemetry_events()
         self.module.set_default_logger_severity(4)
         self.session: Any = None
+        self.widens_weights = False
 
     def name(self) -> str:
         return f"onnxruntime {self.module.__version__}"
+
+    def widen_weights(self) -> None:
+        """On x86 without VNNI, sums of uint8 data times int8 weights saturate. The remedy is an
+        optimization, so from now on those are on."""
+        self.widens_weights = True
 
     def load(self, model: str | bytes, folder: str | None = None) -> None:
         """From a path, or from bytes whose external data is in `folder`."""
@@ -45,10 +51,14 @@ class Service:
     def _session(self, model: str | bytes, folder: str | None) -> Any:
         """Its optimizations stay off: they take longer than one run, and some change results."""
         settings = self.module.SessionOptions()
-        settings.graph_optimization_level = self.module.GraphOptimizationLevel.ORT_DISABLE_ALL
+        levels = self.module.GraphOptimizationLevel
+        settings.graph_optimization_level = levels.ORT_DISABLE_ALL
         settings.intra_op_num_threads = min(_MOST_THREADS, (os.cpu_count() or 2) // 2 or 1)
         settings.log_severity_level = 4
         settings.add_session_config_entry("session.disable_prepacking", "1")
+        if self.widens_weights:
+            settings.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
+            settings.add_session_config_entry("session.x64quantprecision", "1")
         if folder:
             key = "session.model_external_initializers_file_folder_path"
             settings.add_session_config_entry(key, folder)

@@ -17,6 +17,10 @@ from .ordering import needed_nodes
 
 if TYPE_CHECKING:
     from . import OnnxSource
+_INTEGER_PRODUCTS = {
+    "QLinearConv", "QLinearMatMul", "QGemm", "QAttention", "MatMulInteger",
+    "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM",
+}  # fmt: skip
 
 
 class OnnxRuntimeReference(Reference):
@@ -25,11 +29,14 @@ class OnnxRuntimeReference(Reference):
         self._worker = Worker("onnxruntime", Path(__file__).with_name("onnxruntime_service.py"))
         self._is_cut = bool(source.options.inputs or source.options.outputs)
         self._shown: list[str] | None = None  # the outputs of an edited model, if one is loaded
+        self._widens_weights = False
+        self._load_whole()
+
+    def _load_whole(self) -> None:
         if not self._is_cut:
-            model = source.model
-            self._loading = self._worker.submit(
-                "load", model if isinstance(model, bytes) else str(model.absolute())
-            )
+            model = self._source.model
+            whole = model if isinstance(model, bytes) else str(model.absolute())
+            self._loading = self._worker.submit("load", whole)
 
     @cached_property
     def name(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -41,6 +48,10 @@ class OnnxRuntimeReference(Reference):
         graph = self._source.file.model.graph
         if any(map(_is_padded_wrongly, graph.node)):
             raise CheckFailed("onnxruntime leaves a pool's dilations out of its auto_pad")
+        if not self._widens_weights and any(map(_may_saturate, self._source.file.all_nodes())):
+            self._widens_weights = True
+            self._worker.submit("widen_weights")
+            self._load_whole()
         outputs = {value.name for value in graph.output}
         known = outputs.union(inputs, (name for node in graph.node for name in node.output))
         wanted = [name for name in tensors if name in known]
@@ -80,6 +91,10 @@ class OnnxRuntimeReference(Reference):
         for name in outputs:
             graph.output.add(name=name)
         return model.SerializeToString()
+
+
+def _may_saturate(node: Any) -> bool:
+    return node.op_type in _INTEGER_PRODUCTS
 
 
 def _is_padded_wrongly(node: Any) -> bool:
