@@ -189,9 +189,9 @@ def fold_into_quantized_layer(b: Rewriter, node: Node) -> Value | Sequence[Value
         weights, factors = _symmetric_weights(b, layer), per_channel(constant, y)
         if isinstance(node.op, ops.Add):
             return fold_into_layer_before(b, node) if _stored(layer.inputs[1]) else None
-        if not weights or not weights.quantization or factors is None:
+        if not (weights and weights.constant and weights.quantization) or factors is None:
             continue
-        axis, array = layer.op.output_axis, weights.array
+        axis, array = layer.op.output_axis, weights.constant.array
         scales = weights.quantization.scale * np.abs(factors)
         negatable = (factors > 0).all() or array.min() > (-8 if weights.type.is_int4 else -128)
         if negatable and ((scales > 1e-30) & (scales < 1e30)).all():
@@ -213,7 +213,8 @@ def _symmetric_weights(b: Rewriter, layer: Node) -> Value | None:
         return None
     if not _scales(weights, I8).zero_point.any():
         return _rescaled(b, weights, I8)
-    centered = weights.array - _along_axis(scales.zero_point, weights).astype(np.int16)
+    assert weights.constant
+    centered = weights.constant.array - _along_axis(scales.zero_point, weights).astype(np.int16)
     symmetric = Quantization.of(scales.scale, 0, scales.axis)
     return b.constant(centered, I8, symmetric) if np.abs(centered).max() <= 127 else None
 

@@ -44,6 +44,11 @@ CASES = {  # the graph's body, and the control operators left
             {{ on = Less(i, n)  t = Add(s, x)  u = Neg(s) }}>""",
         {"WHILE"},
     ),
+    "ended_by_the_body_alone": (
+        f"""y, r = Loop(many, "", x) <body = g {STEP}
+            {{ on = Less(i, n)  t = Add(s, x)  u = Neg(s) }}>""",
+        {"WHILE"},
+    ),
     "growing_state": (
         """y = Loop(n, yes, x) <body = g (int64 i, bool go, float[k,3] s) => (bool on, float[m,3] t)
             { on = Identity(go)  t = Concat<axis=0>(s, x) }>""",

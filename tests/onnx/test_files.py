@@ -159,3 +159,20 @@ def test_refusals(model, message, monkeypatch):
     monkeypatch.setattr(importer, "MAX_EXPANDED_NODES", 1000)
     with pytest.raises(flatlite.Error, match=message):
         convert(model)
+
+
+def test_damaged_files_convert_or_are_refused():
+    text = """(float[2,3] x, bool c) => (y) { t = custom.Times(x, w)
+        y = If(c) <then_branch = a () => (float[2,4] p) { p = LeakyRelu<alpha=0.5>(t) },
+                   else_branch = b () => (float[2,4] q) { q = Neg(t) }> }"""
+    model = with_functions(text, "Times (x, w) => (y) { y = MatMul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(random(3, 4), "w"))
+    whole, generator, refused = model.SerializeToString(), np.random.default_rng(0), 0
+    for position in range(len(whole)):
+        damaged = bytearray(whole)
+        damaged[position] = generator.choice([0, 1, 7, 127, 255])
+        try:
+            convert(bytes(damaged))
+        except flatlite.Error:
+            refused += 1
+    assert 0 < refused < len(whole)

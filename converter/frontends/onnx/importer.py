@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from ....schema.constants import Constant
 from ....schema.errors import Error, InvalidModel, Unsupported, require
 from ....schema.tensor_types import TensorType
 from ...ir.builder import Builder
@@ -81,7 +80,7 @@ class Importer(Builder):
         self.extra_outputs: dict[str, Value] = {}  # follow the model's own; none `in_subgraph`
         self.problems = Problems()
         self.scaled = ScaledTensors(self)
-        self._expanded = 0
+        self.nodes_left = MAX_EXPANDED_NODES
 
     @property
     def opset(self) -> int:
@@ -109,11 +108,12 @@ class Importer(Builder):
 
     def call(self, scope: Scope, nodes: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
         """The outputs of a function or a body, whose inputs are in `scope`."""
-        scope.depth, self._expanded = self.scope.depth + 1, self._expanded + len(nodes) + 1
+        scope.depth = self.scope.depth + 1
+        self.nodes_left -= len(nodes) + 1
         if scope.depth > MAX_NESTING:
-            self._expanded += MAX_EXPANDED_NODES  # no use in going on
+            self.nodes_left = 0  # no use in going on
             raise Unsupported(f"functions and bodies nest more than {MAX_NESTING} deep")
-        if self._expanded > MAX_EXPANDED_NODES:
+        if self.nodes_left < 0:
             too_many = f"functions and bodies expand to more than {MAX_EXPANDED_NODES} nodes"
             raise _Reported("") if self.problems else Unsupported(too_many)
         ordered, scope.needed = needed_nodes(nodes, outputs)
@@ -149,7 +149,7 @@ class Importer(Builder):
     def _stored(self, tensor: Any, raw: memoryview | None = None) -> Value:
         if hasattr(tensor, "indices"):
             return self.constant(read_sparse(tensor, self.file.path))
-        constant: Constant = read_tensor(tensor, raw, self.file.path)
+        constant = read_tensor(tensor, raw, self.file.path)
         self.note_precision(tensor.data_type)
         if tensor.data_type not in PACKED:
             return self.constant(constant)
@@ -173,6 +173,8 @@ class Importer(Builder):
             importer = self._importer(node)
             inputs = [self.tensor(name) if name else None for name in node.input]
             attributes = self.attributes(node.attribute)
+            if node.op_type == "Cast":
+                self.note_precision(attributes.get("to", 0))
             if _FAILED in inputs:
                 check_attributes(importer, attributes)  # all that can be known without its inputs
                 raise _Reported("")

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
-from ....schema.dims import Symbolic, at_least, substitute, symbols_in
+from ....schema.dims import Dim, Symbolic, at_least, substitute, symbols_in
 from ...ir.graph import Value
 from .importer import Importer
 
@@ -44,7 +44,7 @@ def import_while_sizes_hold(b: Importer, nodes: Sequence[Any], least: dict[str, 
     return True
 
 
-def _raise(least: dict[str, int], symbol: Symbolic, size: Symbolic) -> None:
+def _raise(least: dict[str, int], symbol: Symbolic, size: Dim) -> None:
     def is_valid(value: int) -> bool:
         return substitute(size, {symbol: value}) >= 1
 

@@ -18,7 +18,6 @@ from .sequences import Listed, Stacked, rows_of
 if TYPE_CHECKING:
     from ..importer import Body, Importer
 
-_MAX_UNROLLED_NODES = 20_000
 _PIN = "pin the sizes that decide it with --dim NAME=SIZE or --shape INPUT=SIZES"
 
 
@@ -35,7 +34,12 @@ def _like(kinds: Sequence[Any], tensors: Sequence[Value]) -> list[Any]:
 
 
 def _unroll_limit(b: Importer, body: Body) -> int:
-    return min(recurrent.unroll_limit(b.options), _MAX_UNROLLED_NODES // max(body.size, 1))
+    return min(recurrent.unroll_limit(b.options), _steps_that_fit(b, body))
+
+
+def _steps_that_fit(b: Importer, body: Body) -> int:
+    """Loops within loops multiply, so each may use a share of what is left."""
+    return b.nodes_left // (5 * (body.size + 1))
 
 
 @onnx_op("If")
@@ -66,22 +70,20 @@ def loop(
     start = b.reshape(going, ()) if going else b.constant(True)
     # Sequences may hold tensors of any shape only while they are written out.
     has_lists = any(isinstance(x, Listed) for x in state)
-    most = _MAX_UNROLLED_NODES // max(body.size, 1) if has_lists else _unroll_limit(b, body)
+    most = _steps_that_fit(b, body) if has_lists else _unroll_limit(b, body)
     steps = count.scalar if count and start.scalar else None
-    unrolled = steps and 0 < steps <= most and _unrolled(b, body, steps, list(state), bool(going))
-    return unrolled or _looped(b, body, count, start, list(state), obeyed=bool(going))
+    unrolled = steps and 0 < steps <= most and _unrolled(b, body, steps, list(state))
+    return unrolled or _looped(b, body, count, start, list(state))
 
 
-def _unrolled(
-    b: Importer, body: Body, count: int, state: list[Any], obeyed: bool
-) -> list[Any] | None:
+def _unrolled(b: Importer, body: Body, count: int, state: list[Any]) -> list[Any] | None:
     """None if the body may end the loop at a step that only run time can tell."""
     rows = []
     for step in range(count):
         going, *results = body(b.constant(step, I64), b.constant(True), *state)
         state, row = results[: len(state)], results[len(state) :]
         rows.append(row)
-        if obeyed and not going.scalar and step + 1 < count:
+        if not going.scalar and step + 1 < count:
             if going.scalar is None:
                 return None
             break
@@ -89,7 +91,7 @@ def _unrolled(
 
 
 def _looped(
-    b: Importer, body: Body, count: Value | None, going: Value, state: list[Any], obeyed: bool
+    b: Importer, body: Body, count: Value | None, going: Value, state: list[Any]
 ) -> list[Any]:
     """Each scan output is carried as all its elements so far, and the shape of one step's."""
     kept, seen = len(state), []
@@ -109,7 +111,7 @@ def _looped(
     ]
 
     def condition(step: Value, flag: Value, *_: Value) -> Value:
-        return (flag & (step < count) if obeyed else step < count) if count else flag
+        return flag & (step < count) if count else flag
 
     def advance(step: Value, flag: Value, *carried: Value) -> list[Value]:
         flag, *seen[:] = body(step, flag, *_like(state, carried[:kept]))

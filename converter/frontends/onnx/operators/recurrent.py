@@ -97,7 +97,7 @@ class _Layer:
 
 
 def _summed(b: Importer, bias: Value | None, direction: int) -> Value | None:
-    return bias and b.add(*b.split(bias[direction], 2))
+    return bias and b.sum(b.reshape(bias[direction], (2, -1)), 0)
 
 
 @onnx_op("RNN")
@@ -179,7 +179,9 @@ def lstm(
 
     if b.options.rnn != "fused":
         return layer.run(b, cell, x, r.shape[2], lengths, [hidden, memory])
-    starts_at_zero = all(not s or (s.constant and not s.array.any()) for s in (hidden, memory))
+    starts_at_zero = all(
+        not s or (s.constant and not s.constant.array.any()) for s in (hidden, memory)
+    )
     is_plain = list(layer.activations[:3]) in ([], defaults) and layer.direction == "forward"
     if not (starts_at_zero and is_plain) or any(
         (lengths, peepholes, input_forget, layer.clip, b.is_used(2))
