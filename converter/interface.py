@@ -8,8 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from ..schema import ops
 from ..schema.errors import UsageError
-from ..schema.ops import pick
 from ..schema.tensor_types import F32, U8, Array, Quantization, TensorType, inverse
 from .ir.builder import Builder
 from .ir.graph import Graph, Program, Value
@@ -92,7 +92,7 @@ def _move_channels_last(graph: Graph, names: Sequence[str]) -> None:
     for name, old in list(graph.inputs.items()):
         if name in names:
             perm = _channels_last_perm(name, old)
-            moved = old.type.with_shape(pick(old.shape, perm))
+            moved = old.type.with_shape(ops.pick(old.shape, perm))
             graph.swap_input(name, moved, partial(b.transpose, perm=inverse(perm)))
     outputs = graph.outputs.items()
     graph.set_outputs(
@@ -104,3 +104,22 @@ def _channels_last_perm(name: str, value: Value) -> tuple[int, ...]:
     if value.rank < 3:
         raise UsageError(f"{name!r} is {value.type}: channels-last needs rank 3 or more")
     return (0, *range(2, value.rank), 1)
+
+
+def drop_float_ends(program: Program) -> None:
+    """Where a model quantizes an input at once, or dequantizes an output, use the integers."""
+    for graph in program.signatures.values():
+        b, before = Builder(graph), {**graph.inputs, **graph.outputs}
+        for name, x in list(graph.inputs.items()):
+            if (user := x.only_user) and isinstance(user.op, ops.Quantize) and x.dtype == F32:
+                graph.swap_input(name, user.output.type, b.dequantize)
+                graph.replace(user.output, graph.inputs[name])
+        graph.set_outputs(
+            {
+                name: y.producer.inputs[0] if y.producer and isinstance(y.op, ops.Dequantize) else y
+                for name, y in graph.outputs.items()
+            }
+        )
+        after = {**graph.inputs, **graph.outputs}
+        if changed := [repr(name) for name in after if after[name].dtype != before[name].dtype]:
+            program.notes.append(f"float32 became the model's own integers in {', '.join(changed)}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..schema.writer import write_model
+from .interface import drop_float_ends
 from .ir.graph import Graph, Program
 from .lowering.export import Export
 from .lowering.legalize import LEGALIZE, verify
@@ -37,6 +38,8 @@ def optimize(program: Program, options: Options, target: Target) -> None:
     rewrite(program, FUSE, options, target)
     if target.name == "cpu":
         rewrite(program, CPU_FORMS, options, target)
+    if target.name == "npu" and not options.quantize:
+        drop_float_ends(program)
     legalize(program, options, target.before_quantization() if options.is_integer else target)
 
 

@@ -148,3 +148,26 @@ def test_refusals_say_what_to_do(target, shape, message):
     b = flatlite.Builder()
     with pytest.raises(flatlite.Unsupported, match=message):
         convert(b.build(b.tanh(b.input("x", shape))), target=target)
+
+
+def interface_of(model):
+    return [(t["dtype"], t["shape"]) for t in model.report["inputs"] + model.report["outputs"]]
+
+
+def test_npu_is_integer_throughout():
+    b = flatlite.Builder()
+    x = b.conv_2d(b.input("x", ("batch", 8, 6, 4)), random(6, 3, 3, 2) / 4, padding="SAME")
+    y = b.fully_connected(b.mean(b.max_pool_2d(b.hard_swish(x), 2), (1, 2)), random(5, 6))
+
+    model = flatlite.convert(b.build(y), target="npu", calibration=random(40, 8, 6, 4))
+
+    assert not declined(model, "npu")
+    assert interface_of(model) == [("int8", [1, 8, 6, 4]), ("int8", [1, 5])]
+
+
+def test_npu_takes_a_quantized_source_by_its_integers():
+    b = flatlite.Builder()
+    pooled = b.max_pool_2d(b.quantize(b.input("x", (1, 8, 6, 4)), 0.05, 3), 2)
+    model = flatlite.convert(b.build(b.dequantize(pooled)), target="npu")
+    assert op_names(model) == ["MAX_POOL_2D"]
+    assert interface_of(model) == [("int8", [1, 8, 6, 4]), ("int8", [1, 4, 3, 4])]
