@@ -211,6 +211,14 @@ def validate(model: str, as_json: bool, **options: Any) -> None:
     default="default",
     help="The real runtime's kernels, or flatlite's interpreter.",
 )
+@click.option("--benchmark", is_flag=True, help="Repeat the call for two seconds, and time it.")
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 1024),
+    default=1,
+    metavar="N",
+    help="How many the runtime may use. [default: 1]",
+)
 @_json
 def run(model: str, as_json: bool, **options: Any) -> None:
     """Run MODEL, a .tflite file, once."""

@@ -52,7 +52,7 @@ def _take_pixels(program: Program, options: Options) -> None:
             old = graph.inputs[name]
             if old.dtype != F32:
                 raise UsageError(f"{name!r} is {old.type}, and only a float input can take pixels")
-            mean, std = (_along_channels(x, name, old, options) for x in pixel_statistics(options))
+            mean, std = (along_channels(x, name, old, options) for x in pixel_statistics(options))
             pixels = TensorType(U8, old.shape, Quantization.of(1 / 255))
             graph.swap_input(name, pixels, partial(_normalized, Builder(graph), mean, std))
             recorded[name] = {"mean": mean.tolist(), "std": std.tolist()}
@@ -64,7 +64,7 @@ def _normalized(b: Builder, mean: Array, std: Array, pixels: Value) -> Value:
     return (b.dequantize(pixels) - mean) / std
 
 
-def _along_channels(numbers: Array, name: str, image: Value, options: Options) -> Array:
+def along_channels(numbers: Array, name: str, image: Value, options: Options) -> Array:
     if numbers.size == 1:
         return numbers.reshape(())
     candidates = {1} if name in options.channels_last else {1, image.rank - 1}

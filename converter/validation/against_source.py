@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...schema.errors import Unsupported, UsageError
@@ -28,7 +29,7 @@ class SourceReference(Reference):
         moved = self.source.options.channels_last
         ends = [name for e in file.entries.values() for name in (*e.inputs, *e.outputs)]
         expect_names(moved, dict.fromkeys(ends), "input or output")
-        self.mapping = InterfaceMapping({*recorded.channels_last, *moved})
+        self.mapping = replace(recorded, channels_last={*recorded.channels_last, *moved})
         self.reason: str | None = None  # why the source itself is not what runs
         independent = self.source.reference()
         self.reference = independent or self._unoptimized("there is no independent way to run it")
@@ -83,7 +84,11 @@ class SourceReference(Reference):
         """Whether the file stores numbers in a way that the source does not."""
         nodes = [node for graph in self.program.graphs() for node in graph.nodes()]
         kept = {_precision(x.type) for node in nodes for x in (*node.operands, *node.outputs)}
-        tensors = (tensor for subgraph in self.file.model.subgraphs for tensor in subgraph.tensors)
+        pixels = {
+            entry.inputs.get(x) for entry in self.file.entries.values() for x in self.mapping.pixels
+        }
+        subgraphs = self.file.model.subgraphs
+        tensors = (x for s in subgraphs for index, x in enumerate(s.tensors) if index not in pixels)
         return bool({_precision(tensor.type) for tensor in tensors} - kept - {None})
 
 

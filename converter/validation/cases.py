@@ -13,7 +13,7 @@ from ...schema.tensor_types import Array
 from ..frontends.source import Reference
 from ..ir.graph import Graph
 from ..lowering.valid_sizes import SizeChoice
-from .given import as_array, fits, fitted
+from .given import as_array, fitted
 from .loops import LoopGuard
 from .made_up import STYLES, InputMaker
 from .mapping import InterfaceMapping
@@ -53,9 +53,9 @@ class Cases:
     ) -> None:
         self.key, self.outputs = key, list(graph.output_names)
         self.maker = InputMaker(graph)
-        self.types = self.maker.types
+        self.types, self._mapping = self.maker.types, mapping
         self.given = {
-            name: self._fitted(name, array, mapping)
+            name: mapping.given(name, array, self.types[name])
             for name, array in given.items()
             if name in self.types
         }
@@ -98,7 +98,7 @@ class Cases:
         """Like the first made-up inputs, with other values."""
         if self.given or self._examples or not self.types or self._guard.is_needed:
             return None
-        return self.maker.make(self._sizes[0], seed=1)
+        return self._made_up(self._sizes[0], seed=1)
 
     def others(self, reference: Reference, case: Case) -> Iterator[Case]:
         """The case's sizes with each later style of values that the reference takes."""
@@ -125,7 +125,7 @@ class Cases:
         return max(found, key=lambda case: case.is_finite)
 
     def _case(self, reference: Reference, sizes: SizeChoice, style: int) -> Case:
-        inputs = self.maker.make(sizes, style) | self.given
+        inputs = self._made_up(sizes, style) | self.given
         if not self.is_given:
             self._guard.refuse_endless(inputs)
         origin = "given" if self.is_given else "made up"
@@ -137,10 +137,9 @@ class Cases:
             raise CheckFailed(f"{reference.name} does not give {missing[0]!r}")
         return {name: np.asarray(results[name]) for name in self.outputs}
 
-    def _fitted(self, name: str, array: Array, mapping: InterfaceMapping) -> Array:
-        """An array is taken to be in the file's layout, unless it fits only the source's."""
-        moved = mapping.arranged_back(name, array)
-        return fitted(name, moved if fits(moved, self.types[name]) else array, self.types[name])
+    def _made_up(self, sizes: SizeChoice, style: int = 0, seed: int = 0) -> dict[str, Array]:
+        arrays = self.maker.make(sizes, style, seed)
+        return {name: self._mapping.made_up(name, array) for name, array in arrays.items()}
 
     def _matched(self, examples: Any) -> dict[str, Array]:
         """The example inputs by name, if they are values for exactly the graph's inputs."""
@@ -148,7 +147,8 @@ class Cases:
             examples = [examples[name] for name in self.types]
         try:
             pairs = zip(self.types.items(), _leaves(examples), strict=True)
-            return {name: fitted(name, as_array(x), type_) for (name, type_), x in pairs}
+            arrays = {name: fitted(name, as_array(x), type_) for (name, type_), x in pairs}
+            return {name: self._mapping.expressible(name, x) for name, x in arrays.items()}
         except (UsageError, ValueError):  # shapes alone, or a model that was cut or pinned since
             return {}
 

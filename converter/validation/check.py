@@ -60,9 +60,9 @@ class Check:
     def start(self, program: Program) -> None:
         names = dict.fromkeys(name for g in program.signatures.values() for name in g.inputs)
         given = read_inputs(self.options.input, list(names))
-        mapping = InterfaceMapping(self.options.channels_last)
         self._metadata = dict(program.metadata)
         for key, graph in program.signatures.items():
+            mapping = InterfaceMapping.asked(self.options, graph)
             self._cases[key] = Cases(key, graph, given, mapping, self.options.example_inputs)
         if self.reference:
             for key, cases in self._cases.items():

@@ -62,6 +62,9 @@ def cases_for(
     }
     given = {name if name in names else aliases.get(name, name): x for name, x in given.items()}
     arrays = read_inputs(given, list(names))
+    for name in InterfaceMapping.recorded(file.model.metadata, {}).pixels.keys() & arrays.keys():
+        if arrays[name].dtype.kind == "f":
+            raise UsageError(f"input {name!r} takes uint8 pixels, and normalizes them itself")
     cases = []
     for key in keys:
         graph = _graph(file, key)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.real import RealRuntime
 from ...schema.errors import UsageError
 from ...schema.tensor_types import Array
 from ..converted import refuse_overwriting
@@ -18,9 +19,10 @@ from ..files import replacing
 from .file_inputs import ModelLike, cases_for, open_file
 from .metrics import real_values
 from .references import FileReference
-from .running import Runner, start_runtime
+from .running import ModelFile, Runner, start_runtime
 
 _VALUES_SHOWN = 16
+_TIMED_SECONDS = 2.0
 
 
 def run(
@@ -29,9 +31,16 @@ def run(
     output: str | os.PathLike[str] | None = None,
     function: str | None = None,
     runtime: str = "default",
+    benchmark: bool = False,
+    threads: int = 1,
 ) -> dict[str, Any]:
-    """Describes the outputs, and writes them as they are stored to the .npz file `output`."""
-    with closing(Runner(start_runtime(runtime))) as runner:
+    """Describes the outputs, and writes them as they are stored to the .npz file `output`.
+
+    With `benchmark`, the call is then repeated and timed.
+    """
+    if threads < 1:
+        raise UsageError(f"threads must be 1 or more, not {threads}")
+    with closing(Runner(start_runtime(runtime, threads))) as runner:
         file = open_file(model)
         if output is not None:
             _refuse_overwriting(Path(output), [file.source, *_values(input)])
@@ -40,6 +49,7 @@ def run(
         reference = FileReference(file, runner.runtime.name, runner, calls=1)
         inputs = cases.answered(reference)[0].inputs
         results = runner.run(file, key, inputs)
+        timing = _timing(runner, file, key, inputs) | {"threads": threads} if benchmark else None
     if output is not None:
         _save(results, output)
     tensors, indices = file.subgraph(key).tensors, file.entries[key].outputs
@@ -58,8 +68,23 @@ def run(
             name: _described(array, real_values(array, tensors[indices[name]].type))
             for name, array in results.items()
         },
+        "benchmark": timing,
         "output": output and os.fspath(output),
     }
+
+
+def _timing(
+    runner: Runner, file: ModelFile, key: str, inputs: Mapping[str, Array]
+) -> dict[str, Any]:
+    entry = file.entries[key]
+    if entry.subgraph or not isinstance(runner.runtime, RealRuntime):
+        raise UsageError(
+            "only a file's first signature, on a real runtime, can be timed",
+            hint="`flatlite convert --function NAME` writes a file of one signature",
+        )
+    times = runner.runtime.time([inputs[name] for name in entry.inputs], _TIMED_SECONDS)
+    fastest, median, p90 = (1e3 * np.percentile(times, [0, 50, 90])).tolist()
+    return {"median_ms": median, "fastest_ms": fastest, "p90_ms": p90, "runs": len(times)}
 
 
 def _values(given: Any) -> list[Any]:

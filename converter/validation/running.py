@@ -74,14 +74,14 @@ def _named(
     return named
 
 
-def start_runtime(name: str = "default") -> RealRuntime | OwnRuntime:
+def start_runtime(name: str = "default", threads: int = 1) -> RealRuntime | OwnRuntime:
     """Real kernels by name, or "flatlite", which is the default where no runtime is installed."""
     is_missing = not (find_spec("ai_edge_litert") or find_spec("tflite_runtime"))
     if name == "flatlite" or (name == "default" and is_missing):
         from .own_runtime import OwnRuntime
 
         return OwnRuntime()
-    return RealRuntime(name)
+    return RealRuntime(name, threads=threads)
 
 
 class Runner:

@@ -56,6 +56,10 @@ def run_lines(report: Mapping[str, Any]) -> list[str]:
         ("output", name, _type_text(x), _values_text(x)) for name, x in report["outputs"].items()
     ]
     lines = [f"ran {printable(report['signature'])} on {report['runtime']}", *table(rows)]
+    if timing := report["benchmark"]:
+        times = "median {median_ms:.3f} ms, fastest {fastest_ms:.3f}, 90th percentile {p90_ms:.3f}"
+        counts = f"{counted(timing['runs'], 'run')} on {counted(timing['threads'], 'thread')}"
+        lines.append(f"{times.format(**timing)} ({counts})")
     return lines + [f"wrote {printable(report['output'])}"] * bool(report["output"])
 
 

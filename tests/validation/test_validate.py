@@ -140,3 +140,24 @@ def test_run_never_overwrites_its_inputs(arithmetic, tmp_path):
     np.savez(path := tmp_path / "in.npz", x=random(4, 3))
     with pytest.raises(flatlite.UsageError, match="overwrite"):
         run(arithmetic, path, path)
+
+
+def test_run_times_the_model(arithmetic, monkeypatch):
+    monkeypatch.setattr("flatlite.converter.validation.run._TIMED_SECONDS", 0.05)
+    report = run(arithmetic, benchmark=True, threads=2)
+    timing = report["benchmark"]
+    assert 0 < timing["fastest_ms"] <= timing["median_ms"] <= timing["p90_ms"]
+    assert run_lines(report)[-1].endswith(" on 2 threads)")
+
+
+PIXELS = {"pixel_input": "x", "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.1]}
+
+
+@pytest.mark.parametrize("given", [None, np.full((1, 9, 9, 3), 77, np.uint8), random(1, 3, 9, 9)])
+def test_pixels_are_compared_as_closely_as_floats(given):
+    inputs = None if given is None else {"x": given}
+    model = flatlite.convert(NETWORK, channels_last="x", input=inputs, **PIXELS)
+    source = flatlite.validate(model, NETWORK)["source"]
+    for (found,) in (model.report["check"]["runs"], source["runs"]):
+        assert found["outputs"]["y"]["relative_error"] < 1e-5
+    assert source["min_snr_db"] is None
