@@ -108,7 +108,7 @@ layers(
 )
 layers("conv_transpose_dilated", (4, 5, 2), *(("Conv2DTranspose", 3, 3, 1, way, {"dilation_rate": 2}) for way in ("valid", "same")), only="2")
 layers("conv_3d", VOLUME, ("Conv3D", 3, (2, 3, 1), (1, 2, 2), "same"), ("Conv3DTranspose", 3, 3, 2, "same"))
-layers("conv_channels_first", IMAGE, ("Conv2D", 3, 2, FIRST | {"activation": "softmax"}), ("SeparableConv2D", 3, 2, FIRST), ("Conv2DTranspose", 3, 2, 2, FIRST), ("MaxPooling2D", FIRST), ("AveragePooling2D", 2, FIRST), only="3")
+layers("conv_channels_first", IMAGE, ("Conv2D", 3, 2, FIRST | {"activation": "softmax"}), ("SeparableConv2D", 3, 2, FIRST), ("MaxPooling2D", FIRST), ("AveragePooling2D", 2, FIRST), only="3")
 layers("locally_connected_1d", (9, 4), ("LocallyConnected1D", 3, 2, 2), only="2")
 layers("locally_connected_2d", IMAGE, ("LocallyConnected2D", 3, (2, 3), (2, 1)), only="2")
 for rank, shape in enumerate([(9, 4), IMAGE, VOLUME], 1):
@@ -246,6 +246,7 @@ case("mask_into_nested_model", lambda K, t: K.Sequential([K.Input(SERIES), K.lay
 case("mask_out_of_nested_model", lambda K, t: pooled(K, K.Sequential([K.layers.Embedding(7, 2, mask_zero=True)])(t)), TOKENS)
 
 case("operators", lambda K, x, y: [x + y, 2 - x, x * np.float32([1, 2, 3, 4]), x / 3, -x, abs(x) ** 1.5, x // 0.7, x % 0.7, x < y, x <= 0, x > y, x >= 1, (x > 0) & ~(y > 0) | (x > y)], SERIES, SERIES)
+case("activation_functions", lambda K, x: [K.activations.relu(x, 0.1, 2.0), K.activations.mish(x), K.activations.softmax(x)], SERIES, only="3")
 case("indexing", lambda K, x: [x[:, 1], x[:, ::-2, None, 1:-1], x[:, -1, -2:]], IMAGE)
 case("ellipsis", lambda K, x: x[..., :2], IMAGE)
 

@@ -103,9 +103,9 @@ def test_every_importer_has_a_case():
     from flatlite.converter.frontends.keras.registry import LAYERS, OPERATIONS
 
     used = set()
-    for package, name in ROWS:
-        keras = pytest.importorskip(package)
-        config = build(keras, CASES[name].make, *CASES[name].shapes).to_json()
+    for case in CASES.values():
+        keras = pytest.importorskip(FAMILIES[case.family][0])
+        config = build(keras, case.make, *case.shapes).to_json()
         model = parse_layer(json.loads(config), (int(keras.__version__[0]),))
         used |= {entry.importer for layer in model.walk() if (entry := standard_entry(layer))}
     entries = [*LAYERS.items(), *OPERATIONS.items()]

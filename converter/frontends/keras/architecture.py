@@ -124,7 +124,8 @@ def parse_layer(saved: dict[str, Any], version: Version) -> Layer:
     layer.is_custom |= ">" in saved["class_name"] and kind != "CustomScaleLayer"
     # In a .h5 file, the operation Add differs from the layer Add only by its settings.
     is_bare = "trainable" not in config and kind not in _BARE_LAYERS
-    layer.is_operation = ".ops" in module if module else version >= (3,) and is_bare
+    is_function = module.startswith(("keras.src.ops", "keras.ops", "keras.src.activations"))
+    layer.is_operation = is_function if module else version >= (3,) and is_bare
     if kind in ("Sequential", "Pipeline") and not layer.is_custom:
         _parse_chain(layer, saved, config, version)
     elif kind in ("Functional", "Model") and "input_layers" in config and not layer.is_custom:
