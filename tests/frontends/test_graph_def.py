@@ -179,6 +179,20 @@ def test_other_floats_are_computed_in_float32(converted, type_, values, dtype):
     assert_close(run(model, x), [x * dtype(-2.5)])
 
 
+def test_padding_to_a_fixed_length_gives_a_fixed_shape(converted):
+    model = converted(
+        placeholder("x", [None]),
+        *map(const, ["zero", "length", "pairs"], [[0], [7], [1, 2]]),
+        node("count", "Shape", "x"),
+        node("missing", "Sub", "length", "count"),
+        node("both", "Pack", "zero", "missing"),
+        node("pads", "Reshape", "both", "pairs"),
+        node("y", "Pad", "x", "pads"),
+    )
+    assert model.report["outputs"][0]["shape"] == [7]
+    assert_close(run(model, X[0, 0]), [np.pad(X[0, 0], (0, 2))])
+
+
 def test_long_chain_in_reverse_order(converted):
     chain = [node(f"n{i + 1}", "Identity", f"n{i}") for i in range(3000)]
     model = converted(

@@ -187,7 +187,13 @@ def tile(b: Builder, x: Value, multiples: Value) -> Value:
 
 @tf_op("Pad", "PadV2")
 def pad(b: Builder, x: Value, paddings: Value, value: Value | None = None) -> Value:
-    return b.pad(x, pairs(b.dims_of(paddings, least=0)), value or 0)
+    amounts = b.dims_of(paddings, least=0)
+    if dims.is_static(amounts):
+        return b.pad(x, pairs(amounts), value or 0)
+    # They are never negative. The builder allows for that, and so loses that n + (100 - n) is 100.
+    if value and value.scalar != 0:
+        return b.emit(ops.PadV2(pairs(amounts)), x, value)
+    return b.emit(ops.Pad(pairs(amounts)), x)
 
 
 @tf_op("MirrorPad")
