@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import signal
@@ -250,6 +251,7 @@ def main() -> None:
     signal.signal(
         signal.SIGTERM, lambda number, _: sys.exit(128 + number)
     )  # so that files are removed
+    gc.set_threshold(100_000)  # a graph is many small objects, of which few are garbage
     try:
         commands(prog_name="flatlite")
     except Exception as error:

@@ -32,6 +32,10 @@ class Target:
     def has_int64(self) -> bool:
         return self.name == "cpu"
 
+    @property
+    def accepts_everything(self) -> bool:
+        return self.name == "cpu" and self.release is None
+
     def max_rank(self, op: ops.Op) -> int | None:
         return next((rank for kind, rank in self.max_ranks.items() if isinstance(op, kind)), None)
 
