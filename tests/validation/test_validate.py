@@ -7,6 +7,12 @@ from dataclasses import replace
 import flatlite
 import numpy as np
 import pytest
+from flatlite.converter.validation.channel_factors import (
+    CHANNEL_FACTORS_METADATA,
+    EQUALIZED,
+    encode_factors,
+    recordable,
+)
 from flatlite.converter.validation.run import run
 from flatlite.converter.validation.text import run_lines, validation_lines
 from flatlite.runtime.kernels.registry import kernel
@@ -161,3 +167,21 @@ def test_pixels_are_compared_as_closely_as_floats(given):
     for (found,) in (model.report["check"]["runs"], source["runs"]):
         assert found["outputs"]["y"]["relative_error"] < 1e-5
     assert source["min_snr_db"] is None
+
+
+def test_equalized_channels_are_compared_through_their_recorded_factors():
+    factors = recordable(np.array([0.1, 3, 1, 20, 0.7, 5]))
+    model = read_model(convert(NETWORK).to_bytes())
+    (subgraph,) = model.subgraphs
+    before, after = (operator_of(subgraph, "CONV_2D", position) for position in (1, 2))
+    changes = (1 / factors[:, None, None, None], 1 / factors, factors)
+    for index, change in zip([*before.inputs[1:], after.inputs[1]], changes, strict=True):
+        tensor = subgraph.tensors[index]
+        tensor.constant = Constant(tensor.constant.array * change)
+    divided = subgraph.tensors[before.outputs[0]]
+    model.metadata[CHANNEL_FACTORS_METADATA] = encode_factors({divided.name: factors})
+    divided.name += EQUALIZED
+    write_model(model, stream := io.BytesIO())
+
+    layers = flatlite.validate(stream.getvalue(), NETWORK, per_layer=True)["source"]["layers"]
+    assert {x["name"]: x["within_rounding"] for x in layers} == dict.fromkeys("abdy", True)
