@@ -26,6 +26,7 @@ MODELS = [
 ]  # fmt: skip
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALIZATIONS = {"vit_tiny": ((0.5,), (0.5,))}
+TIMED_RUNS = 25
 COLUMNS = (
     "Model", "Float top-1", "Top-1", "Flips %", "SNR dB", "int8 %", "Size", "Float ms", "ms",
     "Converting s",
@@ -61,14 +62,15 @@ def measure(source, photos, flags, folder):
     interpreters = [Interpreter(model_content=path.read_bytes(), num_threads=1) for path in paths]
     for interpreter in interpreters:
         interpreter.allocate_tensors()
-    files, runs = sorted((photos / "evaluation").glob("*.jpg")), []
-    for file in files:  # the two models take turns, so that both meet the same load
-        pixels = (np.asarray(Image.open(file)) / np.float32(255) - np.float32(mean)) / np.float32(
-            std
-        )
-        runs.append([predict(each, pixels.transpose(2, 0, 1)[None]) for each in interpreters])
-    want, got = (np.array([run[side][0] for run in runs]) for side in (0, 1))
-    times = [1e3 * np.median([run[side][1] for run in runs]) for side in (0, 1)]
+    files = sorted((photos / "evaluation").glob("*.jpg"))
+    pixels = np.stack([np.asarray(Image.open(file)) for file in files]) / np.float32(255)
+    batch = ((pixels - np.float32(mean)) / np.float32(std)).transpose(0, 3, 1, 2)[:, None]
+    if not (cached := folder / f"{source.stem}.npy").exists():
+        np.save(cached, [predict(interpreters[0], photo)[0] for photo in batch])
+    want, got = np.load(cached), np.array([predict(interpreters[1], photo)[0] for photo in batch])
+    # The two models take turns, so that both meet the same load.
+    turns = [[predict(each, photo)[1] for each in interpreters] for photo in batch[:TIMED_RUNS]]
+    times = 1e3 * np.median(turns, axis=0)
     labels = [int(file.stem) for file in files]
     return (
         source.stem,
@@ -87,7 +89,7 @@ def main():
     parser.add_argument("zoo", type=Path)
     parser.add_argument("photos", type=Path)
     parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--keep", type=Path, help="a folder to leave the quantized files in")
+    parser.add_argument("--keep", type=Path, help="a folder for the files, and the float logits")
     args = parser.parse_args(sys.argv[1:split])
     flags = sys.argv[split + 1 :] or ["--quantize", "int8"]
 

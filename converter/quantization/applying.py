@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,23 +38,27 @@ _MOST_RESCALING = (
 _LEAST_HALVED_SIZE = 256  # of a constant that is not a layer's weights
 
 
-class WeightApplier(Rebuilder):
-    """Applies the precisions that leave the data float.
+class Corrections(NamedTuple):
+    """For layers' biases, by each layer's input."""
 
-    `means` are those of layers' inputs, where their biases are to be corrected, and `bodies` the
-    quantized subgraphs.
-    """
+    means: Mapping[Value, Array | None] = {}  # in the float model
+    drifts: Mapping[Value, Array] = {}  # what rounding adds to those
+
+
+class WeightApplier(Rebuilder):
+    """Applies the precisions that leave the data float. `bodies` are the quantized subgraphs."""
 
     def __init__(
         self,
         source: Graph,
         plan: Mapping[Node, Precision],
         store: WeightStore,
-        means: Mapping[Value, Array | None],
+        corrections: Corrections,
         bodies: Mapping[Graph, Graph],
     ) -> None:
         super().__init__(source)
-        self.plan, self.store, self.means, self.bodies = plan, store, means, bodies
+        self.plan, self.store, self.bodies = plan, store, bodies
+        self.means, self.drifts = corrections
         self._made: dict[object, Value] = {}
 
     def real(self, value: Value) -> Value:
@@ -81,6 +86,9 @@ class WeightApplier(Rebuilder):
 
     def corrected_bias(self, node: Node, weights: Weights) -> Array:
         shift = self.store.mean_shift(node, weights, self.means.get(node.inputs[0]))
+        if (drift := self.drifts.get(node.inputs[0])) is not None:
+            assert isinstance(node.op, ops.Weighted)
+            shift = shift + encoding.mean_response(node.op, array_of(node.inputs[1]), drift)
         return (bias_of(node) - shift).astype(F32)
 
     def node(self, node: Node) -> Sequence[Value]:
@@ -146,11 +154,11 @@ class Applier(WeightApplier):
         source: Graph,
         plan: Mapping[Node, Precision],
         store: WeightStore,
-        means: Mapping[Value, Array | None],
+        corrections: Corrections,
         bodies: Mapping[Graph, Graph],
         scales: Scales,
     ) -> None:
-        super().__init__(source, plan, store, means, bodies)
+        super().__init__(source, plan, store, corrections, bodies)
         self.scales, self.io_dtype = scales, store.request.io_dtype
 
     def input_type(self, value: Value) -> TensorType:

@@ -14,9 +14,10 @@ from ...schema.dims import Symbolic
 from ...schema.tensor_types import Array
 from ..ir.graph import Graph, Node, Value
 from . import roles
-from .applying import Applier, WeightApplier
+from .applying import Applier, Corrections, WeightApplier
 from .balancing import choose_factors
 from .calibration import Ranges, SampleSplit, calibrate
+from .drift import channel_means, drifting_inputs
 from .equalization import ChannelClasses, Equalizer
 from .limits import limit_ranges
 from .measuring import joint_snr, scores
@@ -60,6 +61,7 @@ class Fit:
     roundings: dict[Value, float] = field(default_factory=dict)
     is_equalized: bool = False
     corrects_biases: bool = False
+    drifts: dict[Value, Array] = field(default_factory=dict)  # of layers' mean inputs
     snr: float = -math.inf  # on the tuning samples
 
     def layer_errors(self) -> dict[Node, float]:
@@ -103,12 +105,13 @@ class Fitter:
         best = self._promoted(self._studied(equalized or plain, self._sample_count))
         if equalized and self._predicted_snr(plain) > best.snr - 6:
             best = _better(best, self._promoted(plain))
-        return _better(best, self._tried(replace(best, corrects_biases=False)), _WORTHWHILE_DB)
+        best = _better(best, self._tried(replace(best, corrects_biases=False)), _WORTHWHILE_DB)
+        return best if best.snr >= _GOOD_DB else _better(best, self._without_drift(best), 0.3)
 
     def built(self, fit: Fit) -> WeightApplier:
         """Its `graph` is the quantized one."""
         means = {x: found.mean for x, found in fit.ranges.items() if fit.corrects_biases}
-        arguments = fit.graph, fit.plan, self.store, means, self.bodies
+        arguments = fit.graph, fit.plan, self.store, Corrections(means, fit.drifts), self.bodies
         if self.request.precision.dtype:
             applier = Applier(*arguments, Scales(fit.graph, fit.plan, fit.ranges, fit.clipped))
         else:
@@ -189,6 +192,19 @@ class Fitter:
         fit = self._planned(equalizer.rebuild(), equalizer.ranges, equalizer.input_scalings)
         heads = [Head(name, equalizer.copy_of(value)) for name, value in plain.heads]
         return replace(fit, heads=heads, is_equalized=True)
+
+    def _without_drift(self, fit: Fit) -> Fit:
+        """Each correction is measured with those before it in place."""
+        samples = self.split.fitting[: self._sample_count]
+        if not (inputs := drifting_inputs(fit.plan, fit.roundings)):
+            return fit
+        fit = replace(fit, drifts={})
+        wanted = channel_means(self.runtime, fit.graph, inputs, samples)
+        for value, want in zip(inputs, wanted, strict=True):
+            built = self.built(fit)
+            (got,) = channel_means(self.runtime, built.graph, [built.copy_of(value)], samples)
+            fit.drifts[value] = got - want
+        return self._tried(fit)
 
     def _plan_within(self, fit: Fit, allowance: Allowance) -> Plan:
         assert fit.sensitivity

@@ -17,7 +17,7 @@ from ..problems import Problems
 from ..stages import legalize, write
 from ..targets import Target
 from . import forms
-from .applying import WeightApplier
+from .applying import Corrections, WeightApplier
 from .fitting import Fitter
 from .made_up import stand_in_samples
 from .planning import Plan, check_pins, plan_weights
@@ -103,7 +103,7 @@ def _quantize_subgraphs(
             pending += [graph, *waiting]
         elif graph not in bodies:
             plans.append(plan_weights(graph, store.request))
-            bodies[graph] = WeightApplier(graph, plans[-1], store, {}, bodies).rebuild()
+            bodies[graph] = WeightApplier(graph, plans[-1], store, Corrections(), bodies).rebuild()
     return bodies, plans
 
 
