@@ -19,6 +19,7 @@ import numpy as np
 from ...schema import ops
 from ...schema.tensor_types import F32, Array
 from ..ir.graph import Node, Value
+from ..validation.channel_factors import recordable
 from .equalization import ChannelClasses
 from .request import Precision
 from .roles import has_constant_weights, is_rounded
@@ -27,12 +28,13 @@ from .weights import array_of
 
 _SOFTNESS = 6  # the power of the norm that stands for the maximum
 _ROUNDS = 30
-_LEAST_FACTOR = 1e-6
+_LEAST_FACTOR = 2.0**-15
 _LEAST_GAIN = 0.1  # of the predicted error, for equalizing at all
 _LEAST_COSTLY_GAIN = 0.003  # where that adds an operator
 _LEAST_OF_MEDIAN = 0.25  # a channel that was nearly silent in the samples may not stay so
 _LEAST_IMPORTANCE = 0.3  # of the median, relative to the peaks: it comes from few samples
 _ROWS_READ = 64
+_GRID_SLACK = 1.1  # factors are rounded afterwards
 
 
 class _Term(NamedTuple):
@@ -79,15 +81,13 @@ def _shares(amounts: Array) -> Array:
     return amounts / total if total > 0 else np.full(len(amounts), 1 / len(amounts))
 
 
-def choose_factors(
-    classes: ChannelClasses, sensitivity: Sensitivity, fitted_count: int
-) -> dict[Value, Array] | None:
+def choose_factors(classes: ChannelClasses, sensitivity: Sensitivity) -> dict[Value, Array] | None:
     """For each tensor, what to divide its channels by; or None if little would be gained."""
     terms = [term for term in _terms(classes, sensitivity) if term.noise]
     if not terms:
         return None
     objective, ones = _Objective(terms, classes.count), np.ones(classes.count)
-    least = _least_factors(classes, sensitivity, 1 + 3 / math.sqrt(fitted_count))
+    least = _least_factors(classes, sensitivity)
     factors = objective.minimized(ones, least)
 
     before, after = (objective.by_class(objective.parts(each)[0]) for each in (ones, factors))
@@ -97,7 +97,7 @@ def choose_factors(
     factors = objective.minimized(np.maximum(factors, least), least)
     if objective.parts(factors)[0].sum() > (1 - _LEAST_GAIN) * before.sum():
         return None
-    found = {value: factors[ids].astype(F32) for value, ids in classes.ids.items()}
+    found = {value: recordable(factors[ids]).astype(F32) for value, ids in classes.ids.items()}
     return {value: each for value, each in found.items() if (each < 1).any()}
 
 
@@ -134,7 +134,7 @@ def _column_peaks(layer: Node) -> Array:
     return (sizes.astype(float) ** _SOFTNESS).mean(axis=0) ** (1 / _SOFTNESS) + 1e-6
 
 
-def _least_factors(classes: ChannelClasses, sensitivity: Sensitivity, headroom: float) -> Array:
+def _least_factors(classes: ChannelClasses, sensitivity: Sensitivity) -> Array:
     """A clamp stays where it is, so a channel may grow only until its peak nears the clamp."""
     least = np.full(classes.count, _LEAST_FACTOR)
     least[0] = 1
@@ -145,5 +145,7 @@ def _least_factors(classes: ChannelClasses, sensitivity: Sensitivity, headroom: 
         if value not in sensitivity.roundings:
             least[ids] = 1
         elif bound < math.inf:
-            np.maximum.at(least, ids, np.minimum(headroom * _peaks(sensitivity, value) / bound, 1))
+            np.maximum.at(
+                least, ids, np.minimum(_GRID_SLACK * _peaks(sensitivity, value) / bound, 1)
+            )
     return least

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from .tapping import tap
 KEPT_SAMPLES = 32  # of each kind: all others are seen once
 _HOLD_OUT_EVERY = 5
 _SMALL_SIZE = 2048  # such a tensor is returned whole
+_MOST_LOG_RATIO = 1.5
 _MASKED = -5e3  # a score below this is there to be ignored
 _LARGEST = 1e12  # a range beyond this is a mask or an overflow
 
@@ -106,9 +108,10 @@ def calibrate(runtime: RealRuntime, graph: Graph, samples: Iterable[Sample]) -> 
 class _Observer:
     def __init__(self, b: Emitting, value: Value) -> None:
         self.channels = channel_count(value)
-        self.low, self.high = (np.full(self.channels, end, F32) for end in (np.inf, -np.inf))
+        # One row for the even samples, and one for the odd.
+        self.low, self.high = (np.full((2, self.channels), end, F32) for end in (np.inf, -np.inf))
         self.means, self.count = np.zeros(self.channels), 0
-        self.least_row_peak = np.inf
+        self.least_row_peak, self.half = np.inf, 0
 
         axes = tuple(range(value.rank - (self.channels > 1)))
         whole = not axes or (value.type.is_static and value.type.size <= _SMALL_SIZE)
@@ -126,8 +129,9 @@ class _Observer:
         if not lows.size:
             return
         # NaN is passed over: a model may compute it in a branch that it then discards.
-        np.fmin(self.low, np.fmin.reduce(lows), out=self.low)
-        np.fmax(self.high, np.fmax.reduce(highs), out=self.high)
+        low, high, self.half = self.low[self.half], self.high[self.half], 1 - self.half
+        np.fmin(low, np.fmin.reduce(lows), out=low)
+        np.fmax(high, np.fmax.reduce(highs), out=high)
         if ops.Mean in arrays:
             mean = arrays[ops.Mean].reshape(-1, self.channels).mean(axis=0, dtype=np.float64)
             if np.isfinite(mean).all():
@@ -136,8 +140,17 @@ class _Observer:
             self.least_row_peak = float(peaks[peaks > _MASKED].min(initial=self.least_row_peak))
 
     def range(self) -> Range:
-        seen = self.low <= self.high
+        """Each channel gets room to exceed what it showed, up to the whole tensor's range.
+
+        How much is told by how far the peaks of the even and the odd samples disagree: little
+        for an edge detector, and much for a feature that few inputs have.
+        """
+        low, high = np.minimum(self.low, 0), np.maximum(self.high, 0)
+        peaks = np.maximum(-low, high).clip(0, _LARGEST)
+        logs = np.log(peaks[:, peaks.any(axis=0)] + np.float32(1e-30))
+        ratios = np.abs(logs[0] - logs[1]).clip(0, _MOST_LOG_RATIO)
+        room = math.exp(math.sqrt(np.square(ratios).sum() / max(len(ratios), 1)))
+        low, high = low.min(axis=0).astype(np.float64), high.max(axis=0).astype(np.float64)
+        low, high = np.maximum(low * room, low.min()), np.minimum(high * room, high.max())
         mean = (self.means / self.count).astype(F32) if self.count else None
-        return Range(
-            np.where(seen, self.low, 0), np.where(seen, self.high, 0), mean, self.least_row_peak
-        )
+        return Range(low.astype(F32), high.astype(F32), mean, self.least_row_peak)

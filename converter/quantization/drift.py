@@ -15,8 +15,8 @@ from .roles import has_constant_weights, is_layer, is_rounded, passes_scale
 from .samples import Sample
 from .tapping import tap
 
-_MOST_INPUTS = 8
-_LEAST_SHARE = 0.02  # of all the noise from rounding
+_MOST_INPUTS = 12
+_LEAST_SHARE = 0.01  # of all the noise from rounding
 
 
 def drifting_inputs(

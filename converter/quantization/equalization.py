@@ -16,11 +16,11 @@ from ...schema.dims import is_static
 from ...schema.tensor_types import F32, Array
 from ..ir.graph import Graph, Node, Value
 from ..ir.labels import Label
+from ..validation.channel_factors import EQUALIZED
 from .calibration import Range, Ranges, channel_count
 from .forms import channel_affine, is_image
 from .rebuilding import Rebuilder
 from .roles import (
-    EQUALIZED,
     activations,
     has_constant_weights,
     is_activation,
@@ -189,7 +189,7 @@ class Equalizer(Rebuilder):
             self.ranges[self.copies[value]] = found.divided(self.factors.get(value, _ONE))
         for value in self.factors:
             if label := value.label:  # it no longer holds the source tensor's values
-                self.copies[value].label = Label(label.name + EQUALIZED)
+                self.copies[value].label = Label(f"{label}{EQUALIZED}")
         return graph
 
     def entry(self, value: Value, x: Value) -> Value:

@@ -31,6 +31,7 @@ from .sensitivity import Sensitivity
 from .tapping import tap
 from .weights import WeightStore
 
+_FINE_DB = 24.0  # beyond this, measuring drift is not worth its time
 _GOOD_DB = 20.0  # weights that reach this need no remedy
 _POOR_DB = 12.0  # below this, accuracy counts for more than speed and size
 _WORTHWHILE_DB = 1.0
@@ -59,7 +60,7 @@ class Fit:
     sensitivity: Sensitivity | None = None
     clipped: dict[Value, tuple[float, float]] = field(default_factory=dict)
     roundings: dict[Value, float] = field(default_factory=dict)
-    is_equalized: bool = False
+    factors: dict[Value, Array] = field(default_factory=dict)  # by tensor before equalizing
     corrects_biases: bool = False
     drifts: dict[Value, Array] = field(default_factory=dict)  # of layers' mean inputs
     snr: float = -math.inf  # on the tuning samples
@@ -106,7 +107,7 @@ class Fitter:
         if equalized and self._predicted_snr(plain) > best.snr - 6:
             best = _better(best, self._promoted(plain))
         best = _better(best, self._tried(replace(best, corrects_biases=False)), _WORTHWHILE_DB)
-        return best if best.snr >= _GOOD_DB else _better(best, self._without_drift(best), 0.3)
+        return best if best.snr >= _FINE_DB else _better(best, self._without_drift(best), 0.3)
 
     def built(self, fit: Fit) -> WeightApplier:
         """Its `graph` is the quantized one."""
@@ -185,13 +186,13 @@ class Fitter:
         assert plain.sensitivity
         with_inputs = self.request.fallback == "float" and not self.request.io_dtype
         classes = ChannelClasses(self.graph, shared, [x for _, x in plain.heads], with_inputs)
-        factors = choose_factors(classes, plain.sensitivity, self.split.fitted_count)
+        factors = choose_factors(classes, plain.sensitivity)
         if not factors:
             return None
         equalizer = Equalizer(self.graph, factors, plain.ranges)
         fit = self._planned(equalizer.rebuild(), equalizer.ranges, equalizer.input_scalings)
         heads = [Head(name, equalizer.copy_of(value)) for name, value in plain.heads]
-        return replace(fit, heads=heads, is_equalized=True)
+        return replace(fit, heads=heads, factors=factors)
 
     def _without_drift(self, fit: Fit) -> Fit:
         """Each correction is measured with those before it in place."""

@@ -13,15 +13,21 @@ from ..validation.metrics import errors, snr_db
 
 _MASK = 1e12  # an element this large would hide every other's error
 _LEAST_CLASSES = 1000  # rows this long are taken to be the scores of words or classes
-_NOTABLE_DB = 6.0
+_LEAST_OFFSET = 5.0  # in standard deviations
 
 
-def without_row_means(x: Array) -> Array:
+def has_common_offset(x: Array) -> bool:
     """A language model's logits may all lie near -100, and only their differences matter."""
-    is_scores = x.dtype.kind == "f" and x.ndim > 1 and x.shape[-1] >= _LEAST_CLASSES
-    return (
-        x - x.mean(axis=-1, keepdims=True) if is_scores and np.abs(x).max(initial=0) < _MASK else x
+    if x.dtype.kind != "f" or x.ndim < 2 or x.shape[-1] < _LEAST_CLASSES or not x.size:
+        return False
+    is_finite = np.abs(x).max() < _MASK
+    return bool(
+        is_finite and np.abs(x.mean(axis=-1)).mean() > _LEAST_OFFSET * x.std(axis=-1).mean()
     )
+
+
+def centred(x: Array) -> Array:
+    return x - x.mean(axis=-1, keepdims=True)
 
 
 @dataclass
@@ -30,7 +36,7 @@ class Score:
 
     signal: float = 0.0
     noise: float = 0.0
-    centred_signal: float = 0.0  # see `without_row_means`
+    centred_signal: float = 0.0  # the same, less any common offset
     centred_noise: float = 0.0
     choices: int = 0  # rows of class scores, or the elements of an integer tensor
     same_choices: int = 0
@@ -45,13 +51,13 @@ class Score:
             self.same_choices += int((got == want).sum())
             return
         powers = centred_powers = _powers(got, want)
-        if (centred := without_row_means(want)) is not want:
-            centred_powers = _powers(without_row_means(got), centred)
+        if is_offset := has_common_offset(want):
+            centred_powers = _powers(centred(got), centred(want))
         self.signal, self.noise = self.signal + powers[0], self.noise + powers[1]
         self.centred_signal += centred_powers[0]
         self.centred_noise += centred_powers[1]
         is_one_row_each = want.ndim > 1 and 1 < want.shape[-1] == want.size / max(len(want), 1)
-        if is_one_row_each or centred is not want:
+        if is_one_row_each or is_offset:
             same = got.argmax(axis=-1) == want.argmax(axis=-1)
             self.choices += same.size
             self.same_choices += int(same.sum())
@@ -59,11 +65,11 @@ class Score:
     def as_dict(self, judged: bool) -> dict[str, Any]:
         telling = self.choices and (judged or self.is_integer)
         agreement = self.same_choices / self.choices if telling else None
-        plain, centred = snr_db(self.signal, self.noise), self.centred_snr
+        is_offset = self.centred_signal != self.signal
         return {
             "judged": judged,
-            "snr_db": round(plain, 1) if self.signal else None,
-            "centred_snr_db": round(centred, 1) if centred < plain - _NOTABLE_DB else None,
+            "snr_db": round(snr_db(self.signal, self.noise), 1) if self.signal else None,
+            "centred_snr_db": round(self.centred_snr, 1) if is_offset else None,
             "agreement" if self.is_integer else "top1_agreement": agreement,
         }
 

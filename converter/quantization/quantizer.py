@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ from ..passes.driver import Rewriter, rewrite_graph
 from ..problems import Problems
 from ..stages import legalize, write
 from ..targets import Target
+from ..validation.channel_factors import CHANNEL_FACTORS_METADATA, encode_factors
 from . import forms
 from .applying import Corrections, WeightApplier
-from .fitting import Fitter
+from .fitting import Fit, Fitter
 from .made_up import stand_in_samples
 from .planning import Plan, check_pins, plan_weights
 from .report import describe, inner_rows, output_rows
@@ -56,6 +58,7 @@ def quantize(
         inner = {key: inner_rows(key, fitters[key], fit) for key, fit in fits.items()}
         wanted = _outputs(runtime, path, program, fitters)
         program.signatures = {key: fitters[key].built(fit).graph for key, fit in fits.items()}
+        _record_factors(program, fits.values(), target)
         legalize(program, options, target)
         draft = path.with_name(path.name + ".quantized")  # the runtime still has the first open
         try:
@@ -111,6 +114,13 @@ def _shared_constants(program: Program) -> set[Constant]:
     nodes = (node for graph in program.graphs() for node in graph.nodes())
     uses = Counter(x.constant for node in nodes for x in node.operands if x.constant)
     return {constant for constant, count in uses.items() if count > 1}
+
+
+def _record_factors(program: Program, fits: Iterable[Fit], target: Target) -> None:
+    """So that `validate` can compare equalized layers. A microcontroller has no room for that."""
+    named = {str(x.label): factors for fit in fits for x, factors in fit.factors.items() if x.label}
+    if named and target.name != "micro":
+        program.metadata[CHANNEL_FACTORS_METADATA] = encode_factors(named)
 
 
 def _outputs(

@@ -46,7 +46,7 @@ def describe(
         ),
         "int8_share": int8_share(plans),
         "precisions": {p.value: count for p, count in Counter(layers).most_common()},
-        "equalized": any(fit.is_equalized for fit in fits.values()),
+        "equalized": any(fit.factors for fit in fits.values()),
         "biases_corrected": any(fit.corrects_biases for fit in fits.values()),
         "layers": [
             {

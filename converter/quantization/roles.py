@@ -10,10 +10,11 @@ from ...schema.dims import Dim, Symbolic, substitute, symbols_in
 from ...schema.tensor_types import F32, Array
 from ..ir.folding import SMALL_BYTES
 from ..ir.graph import Graph, Node, Value
+from ..ir.labels import Label
 from ..ir.neutral import DefineSymbol
+from ..validation.channel_factors import EQUALIZED
 from .request import Precision
 
-EQUALIZED = ":equalized"  # ends the name of a tensor whose channels were rescaled
 _LEAST_TABLE_SIZE = 1024
 _SELECTS = ops.ArgExtremum, ops.TopKV2, ops.NonMaxSuppressionV4
 
@@ -118,7 +119,9 @@ def _is_table(value: Value | None) -> bool:
 
 def source_names(node: Node) -> list[str]:
     """Of the source's node, and of the tensors that it gave."""
-    labels = [value.label.name.removesuffix(EQUALIZED) for value in node.outputs if value.label]
+    labels = [
+        Label.parse(x.label.name.removesuffix(EQUALIZED)).name for x in node.outputs if x.label
+    ]
     return [node.origin.name, *labels] if node.origin and node.origin.name else labels
 
 

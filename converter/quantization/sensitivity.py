@@ -25,7 +25,7 @@ from ..progress import progress
 from .calibration import Ranges
 from .clipping import RoundingCost
 from .gradients import before_activation, input_gradient
-from .measuring import without_row_means
+from .measuring import centred, has_common_offset
 from .request import Precision
 from .roles import (
     has_constant_weights,
@@ -112,12 +112,13 @@ class Sensitivity:
         return arrays.get(value, self._constants.get(value))
 
     def _seed(self, head: Value, y: Array) -> Array:
-        counts, centred = np.abs(y) < 1e12, without_row_means(y)
-        length = float(np.linalg.norm(centred[counts].astype(np.float64)))
-        if centred is y and head in self.roundings:  # a nearly empty result must not count most
-            length = max(length, max(map(abs, self.ranges[head].interval)) / 10)
+        counts = np.abs(y) < 1e12
         signs = self._random.integers(0, 2, y.shape, np.int8) * np.float32(2) - 1
-        signs = signs if centred is y else without_row_means(signs)
+        # A nearly empty result must not count the most.
+        least = max(map(abs, self.ranges[head].interval)) / 10 if head in self.roundings else 0.0
+        if has_common_offset(y):
+            y, signs, least = centred(y), centred(signs), 0.0
+        length = max(float(np.linalg.norm(y[counts].astype(np.float64))), least)
         return np.asarray(signs * counts * np.float32(1 / length if length > 1e-30 else 0), F32)
 
     def _settled(
