@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import torch
+import torchvision
 
 TIMM = {  # name: image size
     "swin_tiny_patch4_window7_224": 224, "mobilevit_xxs": 128, "levit_128s": 224,
@@ -44,8 +45,6 @@ def architecture(name):
 
         model, size = timm.create_model(name), TIMM[name]
     else:
-        import torchvision
-
         has_backbone = name.startswith(("lraspp", "deeplab", "ssd"))
         settings = {"weights_backbone": None} if has_backbone else {}
         model, size = torchvision.models.get_model(name, **settings), TORCHVISION[name]
@@ -133,8 +132,6 @@ class Detector(torch.nn.Module):
                 nn.init.kaiming_normal_(weights)
 
     def forward(self, image):
-        from torchvision.ops import nms
-
         fine = self.stem(image)
         coarse = self.down(fine)
         coarse = self.mix(torch.cat([coarse, self.pool(coarse), self.pool(self.pool(coarse))], 1))
@@ -150,7 +147,7 @@ class Detector(torch.nn.Module):
         boxes, (scores, labels) = torch.cat(boxes), torch.cat(scores).max(1)
         likely = scores > 0.25
         boxes, scores, labels = boxes[likely], scores[likely], labels[likely]
-        kept = nms(boxes + labels[:, None] * 4096, scores, 0.45)[:100]
+        kept = torchvision.ops.nms(boxes + labels[:, None] * 4096, scores, 0.45)[:100]
         return boxes[kept], scores[kept], labels[kept]
 
 
