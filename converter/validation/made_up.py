@@ -156,6 +156,10 @@ def _values(
     if kind in "fc":
         floats = floats or (STYLES[1][0] if use.is_positive else None)
         return random.uniform(*floats, shape) if floats else random.standard_normal(shape)
+    if type_.quantization and style:
+        limits = np.iinfo(type_.dtype)
+        spread = (limits.max - limits.min) >> (style + 2)
+        return (limits.min + limits.max) // 2 + random.integers(-spread, spread + 1, shape)
     if type_.quantization or (type_.dtype.itemsize == 1 and not style and not use.is_positive):
         return random.integers(np.iinfo(type_.dtype).min, np.iinfo(type_.dtype).max + 1, shape)
     low = 1 if use.is_positive else max(low, 0) if kind == "u" else low
