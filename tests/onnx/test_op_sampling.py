@@ -160,3 +160,10 @@ def test_suppression_is_padded_only_for_a_static_target(target, expected):
     assert_close(
         run(convert(source, target=target), boxes, np.float32([[[0.8, 0.9, 0.7]]])), expected
     )
+
+
+def test_the_check_finds_valid_sizes_for_a_dynamic_rotary_embedding():
+    inputs = "float[N,2,S,D] x, float[N,S,T] c, float[N,S,T] s"
+    model = convert(model_of(inputs, "y = RotaryEmbedding(x, c, s)", 23), check=True)
+    x, angles = random(1, 2, 3, 4), np.zeros((1, 3, 2), np.float32)
+    assert_close(run(model, x, np.cos(angles), angles), [x])
