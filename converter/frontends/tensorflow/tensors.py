@@ -30,7 +30,8 @@ _MAX_REPEATED = 1 << 22  # elements; more are repeated at run time
 
 
 def type_name(code: int) -> str:
-    name = TYPE_NAMES[code % REFERENCE_OFFSET]
+    code %= REFERENCE_OFFSET
+    name = TYPE_NAMES[code] if code < len(TYPE_NAMES) else "unknown"
     return _NUMPY_NAMES.get(name, name)
 
 
@@ -38,7 +39,7 @@ def interface_dtype(code: int) -> DType:
     """TensorFlow's quantized types are plain integers, whose ranges are other tensors."""
     name = type_name(code).removeprefix("q").replace("bfloat16", "float32")
     if name not in _NUMERIC:
-        hint = "start the model at the numbers made from them, with --inputs"
+        hint = "export with float32, or start the model after them with --inputs"
         raise Unsupported(f"{name} tensors are not converted", hint=hint)
     return np.dtype(name)
 

@@ -10,7 +10,7 @@ import numpy as np
 from .....schema import dims, ops
 from .....schema.dims import Dim, Shape, product
 from .....schema.ops import Pads, normalize_axis
-from .....schema.tensor_types import I32, DType
+from .....schema.tensor_types import I32, I64, DType
 from ....ir.builder import Builder
 from ....ir.graph import Value
 from .table import known, known_int, known_ints, result_count, tf_op
@@ -67,12 +67,12 @@ def default(b: Builder, x: Value, *, shape: object = None) -> Value:
 
 @tf_op("Shape", "VariableShape", "ShapeN")
 def shapes(b: Builder, *values: Value, out_type: DType = I32) -> list[Value]:
-    return [b.shape(x, out_type) for x in values]
+    return [b.cast(b.shape(x), out_type) for x in values]
 
 
 @tf_op("Size")
 def size(b: Builder, x: Value, *, out_type: DType = I32) -> Value:
-    return b.sizes(x.type.size, out_type)
+    return b.cast(b.sizes(x.type.size, I64), out_type)
 
 
 @tf_op("Rank")
