@@ -2,8 +2,9 @@
 
     python benchmarks/keras_applications.py FOLDER [NAME ...]
 
-Needs no TensorFlow. It fails if a model's logits are off by more than 1e-4 of the largest, if a
-file has more operators than TensorFlow's, or if it runs over 5% slower (the noise of the timing).
+Needs no TensorFlow. It fails if a model's logits are off by more than 1e-4 of the largest, if it
+runs over 5% slower than TensorFlow's file (the noise of the timing), or if it has more operators
+without running faster for them.
 """
 
 import statistics
@@ -59,7 +60,7 @@ def check(source, x, expected, theirs):
     error = np.abs(runner(converted.path, x)() - expected).max() / np.abs(expected).max()
     ours, others = operator_counts(converted.path), operator_counts(theirs)
     ratio = time_ratio(converted.path, theirs, x[:1])
-    passed = error <= TOLERANCE and ours.total() <= others.total() and ratio <= TIMING_NOISE
+    passed = error <= TOLERANCE and ratio <= (TIMING_NOISE if ours.total() <= others.total() else 1)
     print(
         f"{source.parent.name:25} {source.name:12} error {error:.1e}  operators {ours.total():3}"
         f" / {others.total():3}  run time {ratio:.2f}",

@@ -1,9 +1,10 @@
 """Build one model of each keras.applications family, for keras_applications.py.
 
-    python benchmarks/keras_models.py FOLDER [NAME ...]
+    python benchmarks/keras_models.py FOLDER [NAME | MODEL.h5 ...]
 
 Needs TensorFlow and tf_keras. FOLDER/NAME gets model.keras, model.h5, saved_model/, data.npz (an
 input `x` and its logits `y`) and tensorflow.tflite, which TensorFlow's own converter writes.
+A trained Keras 2 image model, such as MLPerf Tiny's pretrainedResnet.h5, is saved in the same way.
 """
 
 import sys
@@ -51,14 +52,19 @@ def make_lively(model, rng):
     model(pictures(rng, 16), training=True)
 
 
-def build(library, name, folder):
+def build(library, name):
     library.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     model = getattr(library.applications, name)(
         weights=None, input_shape=(SIDE, SIDE, 3), classes=100, classifier_activation=None
     )
     make_lively(model, rng)
-    x = pictures(rng, 2)
+    return model
+
+
+def save(model, folder):
+    height, width = model.input_shape[1:3]
+    x = tf.image.resize(pictures(np.random.default_rng(1), 2), (height, width)).numpy()
     y = np.asarray(model(x, training=False))
     assert np.abs(y[0] - y[1]).max() > 0.01 * np.abs(y).max(), "the logits ignore the input"
 
@@ -75,5 +81,10 @@ def build(library, name, folder):
 
 if __name__ == "__main__":
     for key in sys.argv[2:] or MODELS:
-        if not (Path(sys.argv[1], key, "data.npz")).exists():
-            build(*MODELS[key], Path(sys.argv[1], key))
+        folder = Path(sys.argv[1], Path(key).stem)
+        if not (folder / "data.npz").exists():
+            is_file = key.endswith(".h5")
+            save(
+                tf_keras.models.load_model(key, compile=False) if is_file else build(*MODELS[key]),
+                folder,
+            )

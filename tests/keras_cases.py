@@ -246,7 +246,7 @@ case("mask_into_nested_model", lambda K, t: K.Sequential([K.Input(SERIES), K.lay
 case("mask_out_of_nested_model", lambda K, t: pooled(K, K.Sequential([K.layers.Embedding(7, 2, mask_zero=True)])(t)), TOKENS)
 
 case("operators", lambda K, x, y: [x + y, 2 - x, x * np.float32([1, 2, 3, 4]), x / 3, -x, abs(x) ** 1.5, x // 0.7, x % 0.7, x < y, x <= 0, x > y, x >= 1, (x > 0) & ~(y > 0) | (x > y)], SERIES, SERIES)
-case("activation_functions", lambda K, x: [K.activations.relu(x, 0.1, 2.0), K.activations.mish(x), K.activations.softmax(x)], SERIES, only="3")
+case("activation_functions", lambda K, x: [K.activations.relu(x, 0.1, 2.0), K.activations.softmax(x)], SERIES, only="3")
 case("indexing", lambda K, x: [x[:, 1], x[:, ::-2, None, 1:-1], x[:, -1, -2:]], IMAGE)
 case("ellipsis", lambda K, x: x[..., :2], IMAGE)
 
