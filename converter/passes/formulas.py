@@ -99,8 +99,8 @@ def affine(value: Value) -> Affine:
 
 
 def factors(value: Value, depth: int) -> tuple[float, list[Value]]:
-    """A product as its scalar part and its other factors."""
-    node = made_by(value, ops.Mul, ops.Div, ops.Neg) if depth else None
+    """A product as its scalar part and its other factors, which may have been reshaped since."""
+    node = computed_by(value, ops.Mul, ops.Div, ops.Neg) if depth else None
     if node and isinstance(node.op, ops.Mul):
         (p, first), (q, second) = (factors(operand, depth - 1) for operand in node.inputs)
         return p * q, first + second

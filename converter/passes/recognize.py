@@ -86,10 +86,10 @@ def gated_activation(b: Rewriter, node: Node) -> Value | None:
     for depth in (1, 2, 3):  # x may itself be a product
         scale, others = factors(node.output, depth)
         for x, gate in (others, others[::-1]) if len(others) == 2 else ():
-            if x.shape == gate.shape == node.output.shape:
+            if x.type.size == gate.type.size == node.output.type.size:
                 function, slope, offset = affine(gate)
                 if op := _gate_of(x, Affine(function, scale * slope, scale * offset)):
-                    return b.emit(op, x)
+                    return b.reshape(b.emit(op, x), node.output.shape)
     return None
 
 

@@ -172,6 +172,49 @@ def test_agrees_with_jax(case, form, tmp_path):
     assert_close(run(model, *inputs), jax.tree.leaves(compiled(*inputs)), 2e-5)
 
 
+def drawn(rng, low, high, count):
+    return tuple(rng.integers(low, high + 1, count).tolist())
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_convolution(seed):
+    rng = np.random.default_rng(seed)
+    spatial, (groups, multiple, inner) = 1 + seed % 3, drawn(rng, 1, 3, 3)
+    orders = [tuple(rng.permutation(spatial + 2).tolist()) for _ in range(3)]
+    x = random(2, groups * inner, *drawn(rng, 6, 9, spatial)).transpose(np.argsort(orders[0]))
+    kernel = random(groups * multiple, inner, *drawn(rng, 1, 3, spatial))
+    settings = {
+        "window_strides": drawn(rng, 1, 3, spatial),
+        "padding": [drawn(rng, -1 + (axis == 0), 3, 2) for axis in range(spatial)],
+        "lhs_dilation": drawn(rng, 1, 1 + seed % 2 * 2, spatial),
+        "rhs_dilation": drawn(rng, 1, 1 + seed // 2 % 2, spatial),
+        "dimension_numbers": lax.ConvDimensionNumbers(*orders),
+        "feature_group_count": groups,
+    }
+
+    def function(x):
+        return lax.conv_general_dilated(x, kernel.transpose(np.argsort(orders[1])), **settings)
+
+    assert_close(run(convert(function, example_inputs=x), x.copy()), [function(x)])
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_random_window(seed):
+    rng = np.random.default_rng(seed)
+    x = random(*drawn(rng, 4, 7, rng.integers(1, 5)))
+    initial, combine = [(-jnp.inf, lax.max), (jnp.inf, lax.min), (0.0, lax.add)][seed % 3]
+    active, most_gap = rng.random(x.ndim) < 0.6, 1 + (seed % 5 == 0)
+    size, stride, *gaps = (
+        np.where(active, drawn(rng, 1, most, x.ndim), 1).tolist()
+        for most in (3, 3, most_gap, most_gap)
+    )
+    pads = [
+        (0, 0) if not on else (int(rng.integers(-1, 3)), int(rng.integers(2, 4))) for on in active
+    ]
+    function = window(initial, combine, size, stride, pads, *gaps)
+    assert_close(run(convert(function, example_inputs=x), x), [function(x)])
+
+
 SYMBOLIC = {
     "reshape": lambda x: x.reshape(x.shape[0] * 2, -1).mean(0),
     "slices": lambda x: (x[1:], x[:, ::2], x[-1], x[: x.shape[0] // 2], x[::-1]),

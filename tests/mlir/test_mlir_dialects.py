@@ -224,6 +224,20 @@ CASES = {  # body, result, inputs
         np.pad(X, [(0, 1), (2, 0)], "symmetric"),
         X,
     ),
+    "tfl_while": (
+        """%r:2 = "tfl.while"(%x, %y) ({
+        ^bb0(%a: X, %b: Y):
+          %0 = tfl.less(%a, %b) : (X, Y) -> tensor<i1>
+          "tfl.yield"(%0) : (tensor<i1>) -> ()
+        }, {
+        ^bb0(%a: X, %b: Y):
+          %0 = tfl.mul %a, %a {fused_activation_function = "NONE"} : X
+          "tfl.yield"(%0, %b) : (X, Y) -> ()
+        }) {is_stateless = true} : (X, Y) -> (X, Y)""",
+        np.float32(81),
+        np.array(3, "f"),
+        np.array(20, "f"),
+    ),
     "tfl_result_type": (
         '%0 = arith.constant dense<-1> : tensor<i32>\n%r = "tfl.arg_max"(%x, %0) : (X,'
         " tensor<i32>) -> R",
@@ -344,14 +358,23 @@ POOL = 'filter_height = 1, filter_width = 1, padding = "SAME", stride_h = 1, str
             "1x2x2x1xf32",
             "one of SAME",
         ),
+        (f"2x{Q}", 'logistic"(%x)', f"2x{Q}", "gives scale 0.0039.*, zero point -128, not"),
+        (
+            "2xf32",
+            'add"(%x, %x) {fused_activation_function = "TANH"}',
+            "2xf32",
+            "ignores a fused TANH",
+        ),
+        ("2xf32", 'leaky_relu"(%x)', "2xf32", "lacks the attribute 'alpha'"),
         ("2xf32", 'relu"(%x) {alpha = 0.5}', "2xf32", "no attribute 'alpha'"),
         ("2xf32", 'custom"(%x) {custom_code = "Mine"}', "2xf32", "'Mine' is a custom operator"),
     ],
 )
 def test_tfl_is_verified(operand, operation, result, message):
     operand, result = f"tensor<{operand}>", f"tensor<{result}>"
+    types = ", ".join([operand] * operation.count("%x"))
     with pytest.raises(flatlite.Error, match=message):
-        convert(function([operand], result, f'%r = "tfl.{operation} : ({operand}) -> {result}'))
+        convert(function([operand], result, f'%r = "tfl.{operation} : ({types}) -> {result}'))
 
 
 def steps(x, scale=0.05, zero_point=-3):

@@ -37,6 +37,7 @@ WINDOWS = {  # operation, input, size, stride, pads; operators if they matter
     "channels_first": (("maximum", X, (1, 1, 3, 2), (1, 1, 2, 1)), None),
     "apart": (("maximum", X, (2, 1, 3, 1), (1, 1, 2, 1)), None),
     "rank_1": (("maximum", X[0, 0, :, 0], (3,), (2,), [[1, 1]]), None),
+    "padding_alone": (("maximum", X[0, 0, :, 0], (2,), (1,), [[0, 2]]), None),
     "rank_5": (("maximum", X[..., None], (1, 2, 3, 2, 1), (1, 2, 1, 1, 1)), None),
     "minimum": (("minimum", X, (1, 3, 4, 1), (1, 2, 3, 1), SAME), None),
     "sum": (("add", X, (1, 3, 4, 1), (1, 2, 3, 1), SAME), None),

@@ -105,6 +105,10 @@ RECOGNIZED = {
         lambda b, x: x * (0.5 * (1 + b.tanh(0.7978846 * (x + 0.044715 * (x * x * x))))),
         ["GELU"],
     ),
+    "gelu_around_a_reshape": (
+        lambda b, x: b.reshape(0.5 * x, (12, 5)) * b.erfc(b.reshape(x, (12, 5)) * -(0.5**0.5)),
+        ["GELU", "RESHAPE"],
+    ),
     "hard_swish": (lambda b, x: x * (b.minimum(b.maximum(x + 3, 0.0), 6.0) / 6), ["HARD_SWISH"]),
     "logistic": (lambda b, x: 1 / (1 + b.exp(-x)), ["LOGISTIC"]),
     "swish": (lambda b, x: x / (b.exp(-x) + 1), ["LOGISTIC", "MUL"]),

@@ -13,6 +13,7 @@ from ...options import Options
 from ..source import Description, Reference, Source
 from .cases import find_entries, reachable_functions
 from .entries import import_program
+from .importer import WITHOUT_EFFECT
 from .jax_models import JaxModel, JaxReference, jax_model, module_text
 from .registry import find_operator
 from .signatures import Signature
@@ -22,13 +23,15 @@ from .syntax.tree import Operation
 class MlirSource(Source):
     def __init__(self, source: Any, options: Options) -> None:
         super().__init__(source if isinstance(source, Path) else None, options)
-        if hasattr(source, "as_text"):  # what `jax.jit(f).lower(...)` returns
-            source = source.as_text(debug_info=True)
-        self._source = source.encode(errors="replace") if isinstance(source, str) else source
+        self._source: Any = source
 
     @cached_property
     def _content(self) -> memoryview | JaxModel:
-        source = map_file(self.path) if self.path else self._source
+        source: Any = map_file(self.path) if self.path else self._source
+        if hasattr(source, "as_text"):  # what `jax.jit(f).lower(...)` returns
+            source = source.as_text(debug_info=True)
+        if isinstance(source, str):
+            return memoryview(source.encode(errors="replace"))
         return jax_model(source, self.options) or module_text(memoryview(source))
 
     @cached_property
@@ -62,12 +65,13 @@ class MlirSource(Source):
         signature = next(iter(self.signatures.values()))
         names = Counter(operation.name for operation in self._operations)
         dialects = sorted({name.partition(".")[0] for name in names} - {"func"})
+        built_in = {"func.call", *WITHOUT_EFFECT}
         return Description(
             f"MLIR ({', '.join(dialects) or 'func'})",
             {name: str(argument.type) for name, argument in signature.inputs.items()},
             dict(zip(signature.output_names, map(str, signature.output_types), strict=True)),
             names,
-            sorted(name for name in names if name != "func.call" and not find_operator(name)),
+            sorted(name for name in names.keys() - built_in if not find_operator(name)),
         )
 
     def reference(self) -> Reference | None:

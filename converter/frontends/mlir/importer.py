@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 FAILED: Any = object()  # stands for the result of an operation that has been reported
 MISSING: Any = object()  # stands for a result that is an error only if it is used
+WITHOUT_EFFECT = "tf.Assert", "tf.NoOp", "tf.PrintV2"  # on the model's results
 
 _LISTED_ELEMENTS = 256  # integer attributes up to this size are tuples, as `array<i64: ...>` is
 _STORED_SPLAT_BYTES = 1 << 24
@@ -230,6 +231,8 @@ class Importer(Builder):
         return [self.spread(y, [whole if own == 1 else own for own, whole in sizes])]
 
     def _attribute(self, key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {field: self._attribute(field, inner) for field, inner in value.items()}
         if not isinstance(value, Elements):
             return value
         if key == "value":
@@ -249,7 +252,7 @@ class Importer(Builder):
 
     def as_declared(self, x: Any, declared: Type | None, what: str) -> Any:
         """Check a tensor against its declared type, and take the sizes that only the type knows."""
-        if not isinstance(x, Value) or not declared or str(declared.element).startswith("!tf"):
+        if not isinstance(x, Value) or not declared or declared.is_handle:
             return x
         if self._on_whole_tensors:
             declared = Type(declared.element, None)
@@ -270,7 +273,7 @@ def needed_operations(
     needed, chosen = set(results), []
     for operation in reversed(region.operations):
         is_used = any(result in needed and result not in given for result in operation.results)
-        if is_used or (whole and not operation.results):
+        if is_used or (whole and not operation.results and operation.name not in WITHOUT_EFFECT):
             chosen.append(operation)
             needed.update(operation.uses())
     return chosen[::-1], needed

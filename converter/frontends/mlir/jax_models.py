@@ -31,8 +31,6 @@ class JaxReference(Reference):
         self._jax = _import_jax("the check")
         self.name = f"JAX {self._jax.__version__}"
         self._model, self._inputs, self._outputs = model, inputs, outputs
-        # JAX's settings hold per thread, and the check has a thread of its own.
-        self._wide = self._jax.config.jax_enable_x64
 
     def run(
         self, signature: str, inputs: Mapping[str, Array], tensors: Sequence[str]

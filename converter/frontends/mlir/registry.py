@@ -43,8 +43,7 @@ def mlir_op(*names: str, kind: Kind = Kind.COMPUTES) -> Callable[[F], F]:
 
 def find_operator(name: str) -> Operator | None:
     dialect, _, short = name.rpartition(".")
-    if importer := registered_op(short, dialect):
-        return Operator(importer)
-    if dialect in ("tf", "tfl"):  # these draw on other frontends, which are slow to import
+    importer = None if dialect == "tf" else registered_op(short, dialect)  # its table looks there
+    if not importer and dialect in ("tf", "tfl"):  # other frontends, so imported late
         importer = import_module(f".dialects.{dialect}", __package__).importer_for(short)
-    return OPERATORS.get(name) or (importer and Operator(importer))
+    return Operator(importer) if importer else OPERATORS.get(name)

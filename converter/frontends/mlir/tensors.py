@@ -58,13 +58,21 @@ def quantized_as(b: Builder, real: Value, type_: Type | None) -> Value:
         return real
     assert type_.uniform
     low, high, dtype = type_.uniform.low, type_.uniform.high, stored_dtype(type_)
-    if real.constant:
-        steps = b.cast(b.clip(scaled_to_steps(b, real, scales), low, high), dtype)
-        return b.constant(steps.constant or Constant(np.zeros(0, dtype)), None, scales)
+    if stored := stored_steps(b, real, type_):
+        return stored
     if (low, high) != (np.iinfo(dtype).min, np.iinfo(dtype).max):
         scale, zero_point = _per_axis(b, scales, real.rank)
         real = b.clip(real, (low - zero_point) * scale, (high - zero_point) * scale)
     return b.quantize(real, scales.scale, scales.zero_point, dtype, scales.axis)
+
+
+def stored_steps(b: Builder, real: Value, type_: Type) -> Value | None:
+    """A constant in a quantized type. None for any other value."""
+    if not real.constant or not type_.uniform or not (scales := quantization_of(type_)):
+        return None
+    steps = b.clip(scaled_to_steps(b, real, scales), type_.uniform.low, type_.uniform.high)
+    integers = b.cast(steps, stored_dtype(type_)).constant
+    return integers and b.constant(integers, None, scales)
 
 
 def _per_axis(b: Builder, scales: Quantization, rank: int) -> list[Value]:
@@ -89,14 +97,14 @@ def stored_constant(elements: Elements, declared: Type) -> Constant:
 
 def check_type(x: Value, declared: Type, what: str) -> None:
     dtype, scales = computed_dtype(declared), quantization_of(declared)
-    same_elements = x.dtype == dtype and _stored_alike(x.quantization, scales)
+    same_elements = x.dtype == dtype and stored_alike(x.quantization, scales)
     if is_accumulator(declared):
         same_elements |= x.dtype == F32
     if not (same_elements and declared.admits(x.shape)):
         raise InvalidModel(f"{what} is declared as {declared}, but is {type_of(x)}")
 
 
-def _stored_alike(a: Quantization | None, b: Quantization | None) -> bool:
+def stored_alike(a: Quantization | None, b: Quantization | None) -> bool:
     """Test cases print scales with few digits, and a 4-bit activation is held in 8 bits."""
     if a is None or b is None or a.scale.shape != b.scale.shape:
         return a is b

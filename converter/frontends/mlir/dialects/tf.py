@@ -6,7 +6,7 @@ MLIR leaves out the attributes that an operation's types imply, so those are put
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from .....schema.errors import InvalidModel
@@ -24,13 +24,18 @@ _LAST_RESULT_TYPE = "out_idx", "index_type", "Targmax"
 
 
 def importer_for(name: str) -> Callable[..., Any] | None:
-    if name in ("NoOp", "Assert") and not find_operator(name):  # they compute nothing
-        return lambda b, *inputs, **attributes: []
-    return partial(_import, name) if find_operator(name.removesuffix("Region")) else None
+    return _importer(name) if find_operator(name.removesuffix("Region")) else None
+
+
+@cache
+def _importer(name: str) -> Callable[..., Any]:
+    return partial(_import, name)
 
 
 def _import(name: str, b: Importer, /, *inputs: Any, **given: Any) -> list[Any]:
     operation, plain = b.operation, name.removesuffix("Region")
+    if name == "Cast" and b.declared.is_handle:  # only to a less exact type
+        return list(inputs)
     operator = find_operator(plain)
     assert operator
     attributes = _implied(b, operator.keywords) | {

@@ -128,7 +128,12 @@ def _running_total(x: Value, window: Window) -> tuple[int, bool] | None:
 
 
 def _fits_pool(window: Window) -> bool:
-    return bool(window.active) and all(window.dilation[axis] == 1 for axis in window.active)
+    """A window of padding alone must give infinity, which a pool's kernel clamps."""
+    return bool(window.active) and all(
+        window.dilation[axis] == 1 and not dims.at_least(amount, window.size[axis])
+        for axis in window.active
+        for amount in window.pads[axis]
+    )
 
 
 def _pooled(b: Builder, pool: Callable[..., Value], x: Value, window: Window) -> Value:
@@ -143,8 +148,9 @@ def _pooled(b: Builder, pool: Callable[..., Value], x: Value, window: Window) ->
     order = (*before, *spatial, *after)
     outer, inner = ops.pick(x.shape, before), ops.pick(x.shape, after)
     image = (dims.product(outer), *ops.pick(x.shape, spatial), dims.product(inner))
-    size, stride, _, pads = (ops.pick(field, spatial) for field in window)
-    y = pool(b, b.reshape(b.transpose(x, order), image), dims.static(size), stride, pads)
+    size, stride = dims.static(ops.pick(window.size, spatial)), ops.pick(window.stride, spatial)
+    pads = ops.pick(window.pads, spatial)
+    y = pool(b, b.reshape(b.transpose(x, order), image), size, stride, pads)
     return b.transpose(b.reshape(y, (*outer, *y.shape[1:-1], *inner)), inverse(order))
 
 

@@ -231,5 +231,6 @@ class AttributeParser(TypeParser):
                 fields.update([self._entry()])
                 self.accept(",")
             return fields
-        words = [self.advance() for _ in range(2) if self.kind == "word"]
+        quoted = self.string().split() if self.kind == "string" else []
+        words = quoted or [self.advance() for _ in range(2) if self.kind == "word"]
         return words[-1] if words and self.token == ">" else None

@@ -81,7 +81,7 @@ class Elements:
         else:
             flat = np.frombuffer(data, dtype)
         if self.type.element == "i4":
-            flat = flat << 4 >> 4
+            flat = flat.view(I8) << 4 >> 4
         return flat.reshape(self.shape if flat.size == count else ())
 
 

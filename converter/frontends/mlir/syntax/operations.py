@@ -114,9 +114,8 @@ class OperationParser(AttributeParser):
             counts = f"{len(operation.operands)} operands, but {len(types)} operand types"
             raise self.text.error(start, f"{operation.name} has {counts}")
         for operand, used in zip(operation.operands, types, strict=True):
-            if (own := operand.type) and not (
-                own.element == used.element and own.admits(used.shape)
-            ):
+            own = operand.type or used
+            if own.element != used.element or not own.admits(used.shape):
                 raise self.text.error(start, f"%{operand.name} is {own}, but is used as {used}")
 
     def _generic_form(self, operation: Operation) -> list[Type]:

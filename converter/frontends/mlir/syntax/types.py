@@ -13,6 +13,7 @@ MAX_RANK = 32
 
 _SIZES = re.compile(rb"(?:(?:\d{1,18}|[?*])\s*x\s*)*")
 _STORAGE = re.compile(r"(i|si|ui|u)([1-9]|[12]\d|3[012])")
+_HANDLE = re.compile(r"!tf(_type)?\.(resource|variant)")
 _BUILTIN = re.compile(r"[su]?i\d+|(b|t)?f\d+\w*|index|none|complex|tuple|memref|vector")
 
 
@@ -48,6 +49,11 @@ class Type:
     @property
     def is_complex(self) -> bool:
         return isinstance(self.element, str) and self.element.startswith("complex")
+
+    @property
+    def is_handle(self) -> bool:
+        """One of TensorFlow's variables or lists, which stands for what it holds."""
+        return isinstance(self.element, str) and bool(_HANDLE.match(self.element))
 
     def admits(self, shape: Sequence[object] | None) -> bool:
         """Whether a tensor could have both this type's shape and that one."""
