@@ -31,13 +31,23 @@ def add_app_notes(program: Program, options: Options) -> None:
         }
     elif METADATA_NAME in program.metadata or not any(map(_is_image, graph.inputs.values())):
         return
+    inputs = [_input_notes(name, value, options) for name, value in graph.inputs.items()]
+    if labelled and not all(map(_suits_mediapipe, inputs)):
+        program.notes.append(
+            "MediaPipe needs --pixel-input, or else one --image-mean and --image-std for all channels"
+        )
     program.metadata[METADATA_NAME] = encode_metadata(
-        [_input_notes(name, value, options) for name, value in graph.inputs.items()],
+        inputs,
         [
             TensorNotes(name, labels_file=_LABELS_FILE if name == labelled else None)
             for name in graph.outputs
         ],
     )
+
+
+def _suits_mediapipe(notes: TensorNotes) -> bool:
+    uniform = notes.normalization and all(len(set(part)) == 1 for part in notes.normalization)
+    return not notes.image_channels or bool(uniform)
 
 
 def _read_labels(labels: str | os.PathLike[str] | Iterable[str]) -> list[str]:

@@ -46,7 +46,7 @@ def test_labels_and_normalization_are_standard_metadata(tmp_path):
 
     assert zipfile.ZipFile(model.path).read("labels.txt").decode() == "cat\ndog\nélan\nemu\n"
     data = read_model(model.path).metadata["TFLITE_METADATA"]
-    assert data[4:8] == b"M001"
+    assert data[4:8] == b"M001" and "--pixel-input" in model.report["notes"][0]
     subgraph = first(flatbuffers.table.Table(data, int.from_bytes(data[:4], "little")), 3)
     file = first(first(subgraph, 3), 6)
     assert file.String(file.Pos + field(file, 0)) == b"labels.txt"
