@@ -8,6 +8,7 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import click
@@ -18,6 +19,7 @@ if not __package__:  # run as `python cli.py`, in a checkout that is installed
 
 from . import __version__
 from .converter.options import CHOICES
+from .converter.progress import status
 from .converter.report.text import printable_lines
 from .schema.errors import Error, UsageError
 
@@ -195,7 +197,8 @@ def validate(model: str, as_json: bool, **options: Any) -> None:
     from .converter.validation.text import validation_lines
     from .converter.validation.validate import validate
 
-    report = validate(model, **options)
+    with status("validating"):
+        report = validate(model, **options)
     _show(report, as_json, validation_lines)
     if not report["passed"]:
         sys.exit(1)
@@ -222,11 +225,13 @@ def validate(model: str, as_json: bool, **options: Any) -> None:
 )
 @_json
 def run(model: str, as_json: bool, **options: Any) -> None:
-    """Run MODEL, a .tflite file, once."""
+    """Run MODEL, a .tflite file, or time it."""
     from .converter.validation.run import run
     from .converter.validation.text import run_lines
 
-    _show(run(model, **options), as_json, run_lines)
+    with status("running"):
+        report = run(model, **options)
+    _show(report, as_json, run_lines)
 
 
 @commands.command()
@@ -243,14 +248,14 @@ def inspect(model: str, as_json: bool, **options: Any) -> None:
     from .converter.report.inspection import inspect
     from .converter.report.inspection_text import inspection_lines
 
-    per_operator = options["target"] is not None
-    _show(inspect(model, **options), as_json, lambda report: inspection_lines(report, per_operator))
+    with status("inspecting"):
+        report = inspect(model, **options)
+    _show(report, as_json, partial(inspection_lines, per_operator=options["target"] is not None))
 
 
 def main() -> None:
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # so that files are removed
+    # Ending by an exception removes the temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     gc.set_threshold(100_000)  # a graph is many small objects, of which few are garbage
     try:
         commands(prog_name="flatlite")

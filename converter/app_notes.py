@@ -34,7 +34,7 @@ def add_app_notes(program: Program, options: Options) -> None:
     inputs = [_input_notes(name, value, options) for name, value in graph.inputs.items()]
     if labelled and not all(map(_suits_mediapipe, inputs)):
         program.notes.append(
-            "MediaPipe needs --pixel-input, or else one --image-mean and --image-std for all channels"
+            "MediaPipe needs --pixel-input, or one --image-mean and --image-std for all channels"
         )
     program.metadata[METADATA_NAME] = encode_metadata(
         inputs,

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Generator, Iterable
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -32,8 +33,17 @@ class Status:
         self.step = step
 
 
+_shown: ContextVar[Status | None] = ContextVar("status", default=None)
+
+
 @contextmanager
 def status(step: str) -> Generator[Status]:
+    """Inside another status, it uses that one's line."""
+    if outer := _shown.get():
+        before, outer.step = outer.step, step
+        yield outer
+        outer.step = before
+        return
     current, done = Status(step), threading.Event()
 
     def show() -> None:
@@ -48,9 +58,11 @@ def status(step: str) -> Generator[Status]:
     thread = threading.Thread(target=show, daemon=True) if _on_terminal() else None
     if thread:
         thread.start()
+    token = _shown.set(current)
     try:
         yield current
     finally:
+        _shown.reset(token)
         done.set()
         if thread:
             thread.join()
