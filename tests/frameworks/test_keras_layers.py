@@ -51,7 +51,7 @@ def build(keras, make, *shapes):
         keras.Input(shape[1:], dtype="int32") if shape[:1] == ("int",) else keras.Input(shape)
         for shape in shapes
     ]
-    model = keras.Model(inputs if len(inputs) > 1 else inputs[0], make(keras, *inputs))
+    model = keras.Model(inputs if len(inputs) > 1 else inputs[0], flat(make(keras, *inputs)))
     randomize(model)
     return model
 

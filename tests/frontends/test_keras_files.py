@@ -124,6 +124,11 @@ def doubling(depth):
     return model
 
 
+def zeroed_strings(path):
+    before, mark, after = h5(path).read_bytes().partition(b"GCOL")
+    return written(path, before + mark + after[:12] + bytes(16) + after[28:])
+
+
 def flipped(path):
     data = write_zip(path, MEMBERS).read_bytes()
     return written(path, data.replace(FIRST.tobytes(), SECOND.tobytes()))
@@ -139,6 +144,7 @@ REFUSED = {
     "not_hdf5": (lambda p: written(p, b"text"), "damaged"),
     "cut_short": (lambda p: written(p, h5(p).read_bytes()[:3000]), "truncated"),
     "zip_cut_short": (lambda p: written(p, write_zip(p, MEMBERS).read_bytes()[:3000]), "damaged"),
+    "zeroed_strings": (zeroed_strings, "strings are damaged"),
     "changed_weights": (flipped, "CRC"),
     "other_zip": (lambda p: write_zip(p, {"a.txt": b""}), "no config.json"),
     "bad_json": (lambda p: write_zip(p, MEMBERS | {"config.json": b"{"}), "damaged"),

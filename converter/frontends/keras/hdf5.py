@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+import struct
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from ....schema.constants import map_file
+from ....schema.constants import CHUNK_BYTES, map_file, release_mapped_pages
 from ....schema.errors import InvalidModel, Unsupported, require
 from ....schema.tensor_types import Array
 
 # Weights hardly compress, but a pruned model's do. Nothing real comes near this ratio.
 _MAX_EXPANSION = 100
 _ALWAYS_ALLOWED_BYTES = 1 << 26
+
+_HEAP = re.compile(b"GCOL\x01\0\0\0")
+_HEAP_ENTRY = struct.Struct("<H6xQ")  # its index and size
 
 
 def check_expansion(unpacked: int, stored: int) -> None:
@@ -36,6 +41,22 @@ class Hdf5File:
         self.paths = [name.decode() for name, _ in links]
         for name, kind in links:
             require(kind == h5py.h5l.TYPE_HARD, _points_elsewhere(name.decode()))
+
+    def check_strings(self) -> None:
+        """HDF5 never returns from a heap of strings in which an entry has no length."""
+        data, steps_left = self._data, len(self._data) // 16
+        for chunk in range(0, len(data), CHUNK_BYTES):
+            for heap in _HEAP.finditer(data, chunk, chunk + CHUNK_BYTES + 7):
+                at, end = (
+                    heap.start() + 16,
+                    heap.start() + int.from_bytes(data[heap.end() :][:8], "little"),
+                )
+                while at + 16 <= min(end, len(data)):
+                    index, size = _HEAP_ENTRY.unpack_from(data, at)
+                    length, steps_left = 16 + size + -size % 8 if index else size, steps_left - 1
+                    require(0 < length <= end - at and steps_left > 0, "its strings are damaged")
+                    at += length
+            release_mapped_pages()
 
     def text(self, name: str, group: str = "/") -> str | None:
         value = self._file[group].attrs.get(name)

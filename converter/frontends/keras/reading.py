@@ -99,6 +99,7 @@ def _read_archive(config: bytes, metadata: bytes, weights_path: Path) -> KerasMo
 
 def _read_h5(path: Path) -> KerasModel:
     with open_hdf5(path) as file:
+        file.check_strings()
         config = file.text("model_config")
         if config is None:
             if file.names("layer_names", "/") or any(p.endswith("vars") for p in file.paths):

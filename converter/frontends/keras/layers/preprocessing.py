@@ -133,13 +133,23 @@ def center_crop(
     return layout.leave(b.cond(fits, cropped, enlarged)[0])
 
 
-@keras_layer("RandomCrop", ignores="data_format bounding_box_format")
-def random_crop(b: Importer, x: Value, training: bool = False, *, height: int, width: int) -> Value:
-    """Outside training, Keras 2 resizes and Keras 3 does nothing."""
+@keras_layer("RandomCrop", ignores="bounding_box_format")
+def random_crop(
+    b: Importer,
+    x: Value,
+    training: bool = False,
+    *,
+    height: int,
+    width: int,
+    data_format: str | None = None,
+) -> Value:
+    """Outside training, Keras resizes up to 3.5, and does nothing from 3.8 on."""
     _refuse_randomness(b, training)
-    if b.is_keras_3:
+    if b.version >= (3, 8):
         return b.floats(x)
-    return resizing(b, x, height=height, width=width, crop_to_aspect_ratio=True)
+    refuse_unless(b.version < (3, 6), f"the RandomCrop of Keras {b.release} is not supported")
+    size = height, width
+    return resizing(b, x, size=size, crop_to_aspect_ratio=True, data_format=data_format)
 
 
 @keras_layer("CategoryEncoding")
@@ -170,6 +180,6 @@ def discretization(
     boundaries = np.array(bin_boundaries, np.float32)
     bins = b.sum(b.cast(b.expand_dims(b.floats(x), -1) >= boundaries, I32), -1)
     if output_mode == "int":
-        return b.cast(bins, I32 if b.is_keras_3 or b.layer.policy == "int32" else I64)
+        return b.cast(bins, I32 if b.version >= (3, 12) or b.layer.policy == "int32" else I64)
     count = len(boundaries) + 1
     return category_encoding(b, bins, num_tokens=count, output_mode=output_mode, sparse=sparse)
