@@ -252,7 +252,9 @@ class Applier(WeightApplier):
         weights = self.store.encoded(node, 1, self.plan[node])
         least = encoding.least_weight_scale(bias_of(node), input_scale, dtype)
         if (least > weights.quantization.scale).any():
-            weights = encoding.int8_weights(array_of(node.inputs[1]), node.op.output_axis, least)
+            axis = self.store.scale_axis(node, 1, self.plan[node])
+            least = least.max() if axis is None else least
+            weights = encoding.int8_weights(array_of(node.inputs[1]), axis, least)
         bias = self.corrected_bias(node, weights)
         stored_bias = encoding.integer_bias(bias, input_scale, weights.quantization, dtype)
         return [x, self.weights(weights, node.inputs[1]), self.weights(stored_bias)]

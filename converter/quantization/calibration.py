@@ -105,6 +105,18 @@ def calibrate(runtime: RealRuntime, graph: Graph, samples: Iterable[Sample]) -> 
     return {value: observer.range() for value, observer in observers.items()}
 
 
+def check_inputs_vary(graph: Graph, ranges: Ranges) -> list[str]:
+    """Notes on the inputs that were always zero. If all were, the data tells nothing."""
+    inputs = graph.inputs.items()
+    silent = [name for name, x in inputs if x in ranges and x.users and not any(ranges[x].interval)]
+    if silent and len(silent) == len(inputs):
+        raise UsageError("the calibration data is all zeros", hint="calibrate on real inputs")
+    return [
+        f"{name!r} is zero in all calibration samples, so other values will be cut off"
+        for name in silent
+    ]
+
+
 class _Observer:
     def __init__(self, b: Emitting, value: Value) -> None:
         self.channels = channel_count(value)

@@ -16,7 +16,7 @@ from ..ir.graph import Graph, Node, Value
 from . import roles
 from .applying import Applier, Corrections, WeightApplier
 from .balancing import choose_factors
-from .calibration import Ranges, SampleSplit, calibrate
+from .calibration import Ranges, SampleSplit, calibrate, check_inputs_vary
 from .drift import channel_means, drifting_inputs
 from .equalization import ChannelClasses, Equalizer
 from .limits import limit_ranges
@@ -82,6 +82,7 @@ class Fitter:
         self.graph, self.runtime, self.store, self.bodies = graph, runtime, store, bodies
         self.request: Request = store.request
         self.split = SampleSplit()
+        self.notes: list[str] = []
         self.heads = _heads(graph, {})
 
     def fit_weights(self, samples: Iterable[Sample] | None) -> Fit:
@@ -97,6 +98,7 @@ class Fitter:
 
     def fit_integers(self, samples: Iterable[Sample], shared: Container[Constant]) -> Fit:
         ranges = calibrate(self.runtime, self.graph, self.split.stream(samples))
+        self.notes = check_inputs_vary(self.graph, ranges)
         plain = self._planned(self.graph, ranges)
         self.heads = plain.heads = _heads(self.graph, ranges)
         if not self.heads:

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from ...schema.errors import UsageError
-from ...schema.tensor_types import F32, Array, TensorType
+from ...schema.tensor_types import U8, Array, TensorType
+from ..interface import pixel_statistics
 from ..options import Options
 
 IMAGE_SUFFIXES = ".jpg", ".jpeg", ".png", ".bmp", ".webp"
 _MODES: dict[object, str] = {1: "L", 3: "RGB"}
 
 
-def read_image(path: Path, type_: TensorType, options: Options, as_pixels: bool) -> Array:
+def read_image(path: Path, type_: TensorType, options: Options) -> Array:
     """Scaled to cover the input and cropped at the centre, in the input's own axis order."""
     sizes = type_.shape[-3:]
     channels_first = len(sizes) == 3 and sizes[0] in _MODES and sizes[2] not in _MODES
@@ -26,11 +27,12 @@ def read_image(path: Path, type_: TensorType, options: Options, as_pixels: bool)
         raise UsageError("--image-size must be one positive size, or a height and a width")
     area = (tuple(options.image_size) * 2)[:2] or area
     pixels = _decoded(path, _MODES[channels], [n for n in area if isinstance(n, int)])
-    if not as_pixels:
-        mean = _per_channel(options.image_mean or (0,), pixels, "--image-mean")
-        deviation = _per_channel(options.image_std or (1,), pixels, "--image-std")
-        if not deviation.all():
-            raise UsageError("--image-std must not be zero")
+    if type_.dtype != U8:
+        mean, deviation = pixel_statistics(options)
+        if len(mean) not in (1, channels):
+            raise UsageError(
+                f"--image-mean and --image-std are for {len(mean)} channels, not {channels}"
+            )
         pixels = (pixels / np.float32(255) - mean) / deviation
     return pixels.transpose(2, 0, 1) if channels_first else pixels
 
@@ -48,11 +50,3 @@ def _decoded(path: Path, mode: str, area: Sequence[int]) -> Array:
     if len(area) == 2:
         image = ImageOps.fit(image, (area[1], area[0]))
     return np.atleast_3d(np.asarray(image))
-
-
-def _per_channel(numbers: Sequence[float], pixels: Array, flag: str) -> Array:
-    if len(numbers) not in (1, pixels.shape[2]):
-        raise UsageError(
-            f"{flag} must be one number, or one for each of {pixels.shape[2]} channels"
-        )
-    return np.array(numbers, F32)

@@ -81,6 +81,11 @@ def scales_dense_rows(request: Request) -> bool:
     return request.runtime_has("2.17")
 
 
+def scales_integer_rows(request: Request) -> bool:
+    """The Edge TPU's compiler, and old releases, take one scale for a dense layer's weights."""
+    return request.target.name != "npu" and request.runtime_has("2.14")
+
+
 def must_flatten(dense: Node, dtype: DType, request: Request) -> bool:
     """Above rank 2, release 2.14 misreads row scales: for int8, only in its reference kernels."""
     return dense.output.rank > 2 and (dtype == I16 or not scales_dense_rows(request))

@@ -49,6 +49,7 @@ def quantize(
             reader = SampleReader(program.signatures[key], program, options)
             if request.precision.dtype:
                 fits[key] = fitters[key].fit_integers(reader.samples(data), shared)
+                program.notes += fitters[key].notes
             elif options.calibration is not None:
                 fits[key] = fitters[key].fit_weights(reader.samples(data))
             else:

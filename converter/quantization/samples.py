@@ -16,6 +16,7 @@ from ...schema.tensor_types import U8, Array, TensorType
 from ..ir.graph import Graph, Program
 from ..options import Options, expect_names
 from ..validation.given import as_array, fits, fitted, read_arrays
+from ..validation.mapping import InterfaceMapping
 from .images import IMAGE_SUFFIXES, read_image
 
 MAX_SAMPLES = 10_000  # so that an endless iterable ends
@@ -47,6 +48,7 @@ class SampleReader:
         self.types = {name: value.type for name, value in graph.inputs.items()}
         self.known_names = [name for each in program.signatures.values() for name in each.inputs]
         self.options, self.notes = options, program.notes
+        self.mapping = InterfaceMapping.recorded(program.metadata, {})
         self.output_batches = {x.shape[0] for x in graph.outputs.values() if x.rank}
 
     def samples(self, data: Any) -> Iterator[Sample]:
@@ -107,12 +109,12 @@ class SampleReader:
             return read_arrays(path, mapped=True)
         if len(self.types) > 1:
             raise UsageError("an image cannot fill several inputs", hint="use .npz files")
-        ((name, type_),) = self.types.items()
-        as_pixels = name in self.options.pixel_input or type_.dtype == U8
+        (type_,) = self.types.values()
+        as_pixels = type_.dtype == U8
         is_guess = not (as_pixels or self.options.image_mean or self.options.image_std)
         if is_guess and _PLAIN_IMAGES not in self.notes:
             self.notes.append(_PLAIN_IMAGES)
-        return read_image(path, type_, self.options, as_pixels)
+        return read_image(path, type_, self.options)
 
     def _rows(self, name: str, array: Array) -> Array:
         """The array as a stack of samples for this input, without copying it."""
@@ -155,6 +157,9 @@ class SampleReader:
             raise UsageError(f"input {name!r} holds NaN")
         if array.dtype.kind == "f" and np.isposinf(array).any():  # -inf may be a mask
             raise UsageError(f"input {name!r} holds infinity")
+        if array.dtype.kind == "f" and (pixels := self.mapping.pixels.get(name)):
+            brightness = pixels.brightness(self.mapping.arranged_back(name, array))
+            array = self.mapping.arranged(name, brightness)
         if array.dtype.kind in "biu" and type_.dtype.kind == "f":
             array = array.astype(type_.dtype)
         return fitted(name, array, type_)

@@ -9,7 +9,7 @@ from ...schema.constants import Constant
 from ...schema.tensor_types import F32, Array
 from ..ir.graph import Node, Value
 from .encoding import Weights, int4_weights, int8_weights, mean_response
-from .kernels import scales_dense_rows
+from .kernels import scales_dense_rows, scales_integer_rows
 from .request import Precision, Request
 from .roles import is_pointwise, weight_axes
 
@@ -39,12 +39,16 @@ class WeightStore:
             scales_dense_rows(self.request) and self.request.target.name == "cpu"
         )
 
+    def scale_axis(self, node: Node, slot: int, precision: Precision) -> int | None:
+        """None where the weights must have a single scale."""
+        if isinstance(node.op, ops.FullyConnected) and precision is not Precision.WEIGHTS:
+            takes_rows = scales_integer_rows if precision.dtype else scales_dense_rows
+            return 0 if takes_rows(self.request) else None
+        return weight_axes(node)[slot]
+
     def encoded(self, node: Node, slot: int, precision: Precision) -> Weights:
         value, is_int4 = node.inputs[slot], precision is Precision.INT4
-        is_hybrid = self.is_rowwise(node, precision)
-        axis = (
-            None if is_hybrid and not scales_dense_rows(self.request) else weight_axes(node)[slot]
-        )
+        axis = self.scale_axis(node, slot, precision)
         if (key := (value.constant, axis, is_int4)) not in self._encoded:
             array = array_of(value)
             self._encoded[key] = (

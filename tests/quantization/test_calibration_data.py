@@ -72,6 +72,29 @@ def test_data_is_in_the_layout_of_the_source():
     assert model.report["outputs"][0]["scale"] < 1e-4
 
 
+def test_float_samples_for_a_pixel_input_are_the_values_of_the_source():
+    source = onnx_model("(float[1,2,3,4] x) => (y) { y = Relu(x) }")
+    pixels = np.random.default_rng(0).integers(0, 256, (10, 2, 3, 4), np.uint8)
+    mean = np.float32([0.5, 0.1])
+    values = (pixels / np.float32(255) - mean[:, None, None]) / 0.1
+    options = {
+        "pixel_input": "x",
+        "channels_last": "x",
+        "image_mean": mean.tolist(),
+        "image_std": 0.1,
+    }
+    first, second = (
+        convert(source, quantize="int8", calibration=x, **options) for x in (pixels, values)
+    )
+    assert first.to_bytes() == second.to_bytes()
+
+
+def test_an_input_that_is_always_zero_is_pointed_out():
+    source = built(lambda b, x, state: x + state, (2, 3), (2, 3))
+    model = convert(source, quantize="int8", calibration={"x0": STACK, "x1": 0 * STACK})
+    assert any("'x1' is zero in all" in note for note in model.report["notes"])
+
+
 WITH_NAN = STACK.copy()
 WITH_NAN[4, 1, 1] = np.nan
 BAD = {
@@ -80,6 +103,7 @@ BAD = {
     "name": ([{"x": STACK}], "item 0: there is no input named 'x'"),
     "labels": ([(STACK, np.arange(6))], "leave out labels"),
     "text": (np.full((1, 2, 3), "a"), "given array is <U1"),
+    "zeros": (0 * STACK, "all zeros"),
     "empty": ([], "holds no samples"),
     "no_rows": (STACK[:0], "holds no samples"),
 }

@@ -55,7 +55,7 @@ WITH_FLOAT = {
     "tile": lambda b, x: b.depth_to_space(b.tile(x, (1, 2, 1, 1)), 2),
     "computed_weights": lambda b, x: b.fully_connected(x, b.reshape(b.tanh(x), (48, 4))),
 }
-SAMPLES = batches(IMAGE)
+SAMPLES = batches(IMAGE, count=4)
 
 
 def interpreted(model, x):

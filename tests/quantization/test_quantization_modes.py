@@ -19,7 +19,7 @@ from quantizing import (
 )
 from support import convert, op_names, random, run
 
-SAMPLES = batches(CNN_INPUT)
+SAMPLES = batches(CNN_INPUT, count=20)
 UNSEEN = batches(CNN_INPUT, count=3, seed=1000)
 MODES = {  # the dense layer's operands, least SNR, largest share of the float size
     "float16": (["float32", "float32", "float32"], 55, 0.7),
@@ -102,6 +102,7 @@ def test_integer_inputs_and_outputs(mode, io_type):
 def test_npu_is_integer_throughout():
     model = quantized(built(small_cnn, CNN_INPUT), "int8", target="npu")
     assert not any(t.type.dtype.kind == "f" for t in main_graph(model).tensors)
+    assert least_snr(model, built(small_cnn, CNN_INPUT), UNSEEN) > 25
 
 
 @pytest.mark.parametrize("mode", MODES)
