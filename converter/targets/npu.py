@@ -19,6 +19,8 @@ MAX_RANK = 4
 def declines_form(usage: Usage) -> str | None:
     """The objections that quantizing the operator would not remove."""
     op = usage.op
+    if isinstance(op, ops.Dequantize):  # it becomes a change of scale, or nothing
+        return None
     if op.code not in _KERNELS.kinds:
         return _KERNELS.objection(usage)
     if max(tensor.rank for tensor in usage.tensors) > MAX_RANK:
