@@ -35,6 +35,17 @@ model's opset. An operator or attribute that is not known is refused by name, an
 
 `python benchmarks/onnx_conformance.py` runs ONNX's own node tests through flatlite and LiteRT, and
 lists each one that does not pass. Its `--help` says which tests are in scope.
+
+With onnx 1.24.0 on x86-64, of 1,591 tests:
+
+| Run | Pass | Refused | Broken or wrong |
+|---|---|---|---|
+| ai-edge-litert 2.4.1 | 1,581 | 10 | 0 |
+| tflite-runtime 2.14 (`--python`) | 1,581 | 10 | 0 |
+| Every size above 1 left open, those of weights too (`--dynamic`) | 1,475 | 116 | 0 |
+
+The ten are DequantizePacked (4), models of opset 1 (3), and the Resize and AveragePool settings
+named below (3), on which onnxruntime and ONNX's reference disagree.
 """
 
 
