@@ -8,12 +8,17 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Container, Generator, Iterable, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from hashlib import blake2b
 from typing import NamedTuple, TypeAlias
 
 from .errors import InvalidModel, Unsupported
+
+# A size made from an earlier one may hold it several times, so that written out it would grow
+# exponentially along a network. Operands are shared instead, and nothing walks them as a tree.
+_LONGEST_KEY = 400
 
 
 class DynamicSize(Unsupported):
@@ -33,6 +38,7 @@ class Atom(NamedTuple):
     operands: tuple[Dim, ...]
     low: float
     high: float
+    symbols: tuple[Symbolic, ...] = ()  # those in the operands
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -40,6 +46,8 @@ class Atom(NamedTuple):
     def __str__(self) -> str:
         if self.kind == "symbol":
             return self.name
+        if len(self.key) > _LONGEST_KEY:
+            return f"(a function of {', '.join(map(str, self.symbols))})"
         a, b = self.operands
         return f"(({a})//{b})" if self.kind == "//" else f"{self.kind}({a}, {b})"
 
@@ -67,12 +75,16 @@ class Symbolic:
         return monomial[0] if factor == 1 and len(monomial) == 1 and not others else None
 
     def __add__(self, other: Dim) -> Dim:
+        if not _is_number(other):
+            return NotImplemented
         terms = dict(self.terms)
         for monomial, factor in _terms(other).items():
             terms[monomial] = terms.get(monomial, 0) + factor
         return _from_terms(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if not _is_number(other):
+            return NotImplemented
         terms: Terms = {}
         for (m, a), (n, b) in itertools.product(self.terms.items(), _terms(other).items()):
             monomial = tuple(sorted(m + n, key=lambda atom: atom.key))
@@ -92,10 +104,15 @@ class Symbolic:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(self, other)
+        return _floor_divide(self, _from_terms(_terms(other)))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(other, self)
+        return _floor_divide(_from_terms(_terms(other)), self)
+
+    def __truediv__(self, other: object) -> Dim:
+        if not _is_number(other):
+            return NotImplemented
+        raise DynamicSize(self)
 
     def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other
@@ -158,8 +175,7 @@ def symbols_in(dims: Iterable[Dim]) -> list[Symbolic]:
     for dim in dims:
         if isinstance(dim, Symbolic):
             for atom in itertools.chain.from_iterable(dim.terms):
-                inner = symbols_in(atom.operands) if atom.operands else [_from_atom(atom)]
-                found.update(dict.fromkeys(inner))
+                found.update(dict.fromkeys(atom.symbols or [_from_atom(atom)]))
     return list(found)
 
 
@@ -236,17 +252,34 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
 
 def substitute(dim: Dim, sizes: Mapping[Symbolic, Dim]) -> Dim:
     """The dimension with the given symbols replaced."""
-    if not isinstance(dim, Symbolic):
+    if not isinstance(dim, Symbolic) or sizes.keys().isdisjoint(symbols_in([dim])):
         return dim
+    replaced: dict[Atom, Dim] = {}
 
-    def replaced(atom: Atom) -> Dim:
-        if atom.kind == "symbol":
-            itself = _from_atom(atom)
-            return sizes.get(itself, itself)
-        a, b = (substitute(operand, sizes) for operand in atom.operands)
-        return {"//": _floor_divide, "min": minimum, "max": maximum}[atom.kind](a, b)
+    def evaluated(size: Dim) -> Dim:
+        return sum(f * product(map(replaced.__getitem__, m)) for m, f in _terms(size).items())
 
-    return sum(factor * product(map(replaced, m)) for m, factor in dim.terms.items())
+    for atom in atoms_in(dim):
+        if atom.operands:
+            function = {"//": _floor_divide, "min": minimum, "max": maximum}[atom.kind]
+            replaced[atom] = function(*map(evaluated, atom.operands))
+        else:
+            replaced[atom] = sizes.get(itself := _from_atom(atom), itself)
+    return evaluated(dim)
+
+
+def atoms_in(dim: Dim, known: Container[Atom] = ()) -> list[Atom]:
+    """The atoms at any depth, short of the `known` ones, each once and after those it holds."""
+    found: dict[Atom, None] = {}
+    pending = [(atom, False) for monomial in _terms(dim) for atom in monomial]
+    while pending:
+        atom, is_ready = pending.pop()
+        if is_ready:
+            found[atom] = None
+        elif atom not in found and atom not in known:
+            pending.append((atom, True))
+            pending += [(inner, False) for n in atom.operands for m in _terms(n) for inner in m]
+    return list(found)
 
 
 class Requirement(NamedTuple):
@@ -314,8 +347,20 @@ def _degree_order(monomial: Monomial) -> tuple[int, list[str]]:
     return -len(monomial), [atom.key for atom in monomial]
 
 
+def _is_number(operand: object) -> bool:
+    """Anything else, such as a tensor, does the arithmetic itself."""
+    return isinstance(operand, Symbolic) or hasattr(operand, "__int__")
+
+
 def _terms(dim: Dim) -> Terms:
-    return dim.terms if isinstance(dim, Symbolic) else {(): int(dim)}
+    if isinstance(dim, Symbolic):
+        return dim.terms
+    if dim % 1:
+        raise Unsupported(
+            f"a dynamic size meets {dim}, which is not a whole number",
+            hint="multiply it by an integer, and divide with //",
+        )
+    return {(): int(dim)}
 
 
 def _key(dim: Dim) -> str:
@@ -334,7 +379,10 @@ def _from_atom(atom: Atom) -> Symbolic:
 def _operation(kind: str, a: Dim, b: Dim, low: float, high: float) -> Dim:
     if low == high:
         return int(low)
-    return _from_atom(Atom(f"{kind}({_key(a)},{_key(b)})", kind, "", (a, b), low, high))
+    key = f"{kind}({_key(a)},{_key(b)})"
+    if len(key) > _LONGEST_KEY:
+        key = f"{key[:_LONGEST_KEY]}#{blake2b(key.encode(), digest_size=16).hexdigest()}"
+    return _from_atom(Atom(key, kind, "", (a, b), low, high, tuple(symbols_in([a, b]))))
 
 
 def _extremum(kind: str, pick: Callable[[float, float], float], a: Dim, b: Dim) -> Dim:

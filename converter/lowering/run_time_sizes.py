@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from ...schema import ops
-from ...schema.dims import Atom, Dim, Symbolic, is_static
+from ...schema.dims import Atom, Dim, Symbolic, atoms_in, is_static
 from ...schema.errors import Unsupported
 from ...schema.tensor_types import I32, I64, Array, DType
 from ..ir.graph import Graph, Value
@@ -36,6 +36,8 @@ class RunTimeSizes:
             for value in reversed(graph.inputs.values())
             for axis, size in enumerate(value.shape)
         }
+        # Those that are computed, or that an input's axis gives.
+        self._atoms = {atom for size in self._axes for atom in atoms_in(size)}
 
     def tensor(self, values: Sequence[Dim], shape: tuple[int, ...], dtype: DType = I32) -> int:
         if is_static(values):
@@ -64,6 +66,9 @@ class RunTimeSizes:
         if size in self._axes:
             return self._axis(*self._axes[size])
         if size.atom:
+            for inner in atoms_in(size, self._atoms)[:-1]:  # first, so that nothing recurses deep
+                self._size(_term((inner,), 1))
+            self._atoms.add(size.atom)
             return self._atom(size, size.atom)
         if len(size.terms) > 1:
             return self._fold(ops.Add(), [_term(*term) for term in size.terms.items()])

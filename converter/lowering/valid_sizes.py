@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from ...schema.dims import (
@@ -19,8 +19,11 @@ from ...schema.errors import InvalidModel, Unsupported
 from ..ir.graph import Graph
 
 SizeChoice: TypeAlias = dict[Symbolic, int]
+Rule: TypeAlias = Requirement | Symbolic  # a bare size must be positive
 
 _LARGEST_TRIED = 4096
+_SEARCHED_UP_TO = 8, 32, 256, _LARGEST_TRIED
+_SEARCH_STEPS = 50_000
 _NEIGHBOURS_TRIED = 130  # enough for a network that halves an image seven times
 
 
@@ -31,7 +34,7 @@ class SizeRules:
         shapes = [value.shape for value in graph.inputs.values()]
         self.symbols = symbols_in(itertools.chain(*shapes))
         self._batches = set(symbols_in(shape[0] for shape in shapes if len(shape) > 1))
-        self._rules: list[Requirement | Symbolic] = []  # a bare size must be positive
+        self._rules: list[Rule] = []
         if self.symbols:
             self._collect(graph)
 
@@ -42,24 +45,23 @@ class SizeRules:
                 node.op.results(node.input_types)
         sizes = (size for node in nodes for value in node.outputs for size in value.shape)
         found = [*(size for size in sizes if isinstance(size, Symbolic)), *requirements]
-        self._rules = [rule for rule in dict.fromkeys(found) if self._depends_on_inputs_alone(rule)]
-
-    def _depends_on_inputs_alone(self, rule: Requirement | Symbolic) -> bool:
-        sizes = [rule] if isinstance(rule, Symbolic) else [rule.a, rule.b]
-        return set(symbols_in(sizes)) <= set(self.symbols)
+        given = set(self.symbols)
+        self._rules = [rule for rule in dict.fromkeys(found) if given.issuperset(_symbols_of(rule))]
 
     def smallest(self) -> SizeChoice:
         """Small valid sizes: what a dynamic file holds before it is resized."""
+        if not self.symbols:
+            return {}
         for strict in (True, False):
             ties = self._ties(strict)
             free = [symbol for symbol in self.symbols if symbol not in ties]
-            for size in range(1, _LARGEST_TRIED + 1):
-                for batch in dict.fromkeys((1, size)):
-                    choice = {symbol: batch if symbol in self._batches else size for symbol in free}
-                    if found := self._completed(choice, ties, strict):
-                        return self._shrunk(found, ties, strict)
-            if not self.symbols:
-                return {}
+            alike = (
+                {symbol: batch if symbol in self._batches else size for symbol in free}
+                for size in range(1, _LARGEST_TRIED + 1)
+                for batch in dict.fromkeys((1, size))
+            )
+            if found := self._first_valid(alike, ties, strict) or self._searched(strict):
+                return self._shrunk(found, ties, strict)
         raise Unsupported(
             f"found no sizes for {', '.join(map(str, self.symbols))} at which the model is valid",
             hint="pin them with --dim NAME=SIZE or --shape INPUT=SIZES",
@@ -74,6 +76,26 @@ class SizeRules:
             first = wish if wish >= sizes[symbol] else sizes[symbol] + wish
             tries = ({**sizes, symbol: size} for size in range(first, first + _NEIGHBOURS_TRIED))
             sizes = self._first_valid(tries, ties, strict=True) or sizes
+        return sizes
+
+    def _searched(self, strict: bool) -> SizeChoice | None:
+        """Sizes that must differ, as where a dense layer pins a height and a width."""
+        rules = {rule: set(_symbols_of(rule)) for rule in self._rules}
+        groups = [{symbol} for symbol in self.symbols]
+        for used in rules.values():
+            joined = [group for group in groups if group & used]
+            groups = [group for group in groups if not group & used] + [set().union(*joined)]
+        sizes: SizeChoice = {}
+        for group in filter(None, groups):
+            symbols = [symbol for symbol in self.symbols if symbol in group]
+            due: list[list[Rule]] = [[] for _ in symbols]
+            for rule, used in rules.items():
+                if used & group:
+                    due[max(map(symbols.index, used))].append(rule)
+            tries = (_backtrack(symbols, due, largest, strict) for largest in _SEARCHED_UP_TO)
+            if not (found := next(filter(None, tries), None)):
+                return None
+            sizes |= found
         return sizes
 
     def _shrunk(self, sizes: SizeChoice, ties: Mapping[Symbolic, Dim], strict: bool) -> SizeChoice:
@@ -105,14 +127,38 @@ class SizeRules:
         """All the sizes, if they are valid. If `strict`, no tensor is empty."""
         try:
             sizes = {s: int(substitute(ties.get(s, s), free)) for s in self.symbols}
-            broken = next((rule for rule in self._rules if not _holds(rule, sizes, strict)), None)
         except InvalidModel:  # a division by zero
             return None
+        broken = next((rule for rule in self._rules if not _holds(rule, sizes, strict)), None)
         if broken is None:
             return sizes if min(sizes.values(), default=0) >= strict else None
         self._rules.remove(broken)  # what failed once is likely to fail next
         self._rules.insert(0, broken)
         return None
+
+
+def _backtrack(
+    symbols: Sequence[Symbolic], due: Sequence[Sequence[Rule]], largest: int, strict: bool
+) -> SizeChoice | None:
+    """Count up one symbol after another. `due` holds the rules that each is the last symbol of."""
+    chosen = [1]
+    for _ in range(_SEARCH_STEPS):
+        sizes = dict(zip(symbols, chosen, strict=False))
+        if not all(_holds(rule, sizes, strict) for rule in due[len(chosen) - 1]):
+            while chosen and chosen[-1] == largest:
+                chosen.pop()
+            if not chosen:
+                break
+            chosen[-1] += 1
+        elif len(chosen) < len(symbols):
+            chosen.append(1)
+        else:
+            return sizes
+    return None
+
+
+def _symbols_of(rule: Rule) -> list[Symbolic]:
+    return symbols_in([rule] if isinstance(rule, Symbolic) else [rule.a, rule.b])
 
 
 def _solved(zero: Dim, symbol: Symbolic) -> Dim | None:
@@ -128,8 +174,11 @@ def _adds_up(size: Dim) -> bool:
     return all(factor > 0 or not monomial for monomial, factor in terms)
 
 
-def _holds(rule: Requirement | Symbolic, sizes: SizeChoice, strict: bool) -> bool:
-    if isinstance(rule, Symbolic):
-        return substitute(rule, sizes) >= strict
-    a, b = substitute(rule.a, sizes), substitute(rule.b, sizes)
+def _holds(rule: Rule, sizes: SizeChoice, strict: bool) -> bool:
+    try:
+        if isinstance(rule, Symbolic):
+            return substitute(rule, sizes) >= strict
+        a, b = substitute(rule.a, sizes), substitute(rule.b, sizes)
+    except InvalidModel:  # a division by zero
+        return False
     return a == b or (rule.broadcast and 1 in (a, b))
