@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "convert": ".converter.pipeline",
     "ConvertedModel": ".converter.converted",
-    "Builder": ".converter.ir.builder",
+    "Builder": ".converter.ir.public",
     "Value": ".converter.ir.graph",
     "register_op": ".converter.frontends.composites",
     "Interpreter": ".runtime.interpreter",
@@ -25,8 +25,8 @@ _MODULES = {
 if TYPE_CHECKING:
     from .converter.converted import ConvertedModel as ConvertedModel
     from .converter.frontends.composites import register_op as register_op
-    from .converter.ir.builder import Builder as Builder
     from .converter.ir.graph import Value as Value
+    from .converter.ir.public import Builder as Builder
     from .converter.pipeline import convert as convert
     from .converter.report.inspection import inspect as inspect
     from .converter.validation.validate import validate as validate

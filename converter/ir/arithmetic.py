@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ...schema import ops
-from ...schema.dims import Dim, ceil_divide, maximum
+from ...schema.dims import Dim, ceil_divide, maximum, same
 from ...schema.errors import require
 from ...schema.ops import normalize_axis
 from ...schema.tensor_types import BOOL, F32, I32, Quantization
-from .emitting import Operand
+from .emitting import Operand, tensor_dtype
 from .folding import known_sizes
 from .graph import Value
 from .neutral import Erf, Erfc, Normalize, Softplus
-from .shaping import Shaping, normalize_axes
+from .shaping import Shaping, as_size, normalize_axes
 
 Activation: TypeAlias = Literal["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -139,7 +140,7 @@ class Arithmetic(Shaping):
         )
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
-        return x if x.dtype == dtype else self.emit(ops.Cast(np.dtype(dtype)), x)
+        return x if x.dtype == dtype else self.emit(ops.Cast(tensor_dtype(dtype)), x)
 
     def quantize(
         self,
@@ -151,6 +152,10 @@ class Arithmetic(Shaping):
     ) -> Value:
         quantization = Quantization.of(scale, zero_point, axis)
         require((quantization.scale > 0).all(), "scales must be positive")
+        require(np.dtype(dtype).kind in "iu", "quantized values must be integers")
+        if not quantization.per_tensor:
+            quantization = replace(quantization, axis=normalize_axis(axis, x.rank))
+            same(quantization.scale.size, x.shape[axis], "the number of scales and their axis")
         return self.emit(ops.Quantize(np.dtype(dtype)), x, quantization=quantization)
 
     def range(self, start: Operand, limit: Operand, delta: Operand = 1) -> Value:
@@ -162,7 +167,7 @@ class Arithmetic(Shaping):
     def iota(self, length: Dim, dtype: DTypeLike = np.int32) -> Value:
         """0, 1, ... length - 1."""
         bounds = (self.sizes(bound, I32) for bound in (0, length, 1))
-        return self.cast(self.emit(ops.Range(count=length), *bounds), dtype)
+        return self.cast(self.emit(ops.Range(count=as_size(length)), *bounds), dtype)
 
     def cumsum(
         self, x: Value, axis: int = 0, exclusive: bool = False, reverse: bool = False
@@ -172,7 +177,7 @@ class Arithmetic(Shaping):
         )
 
     def softmax(self, x: Value, axis: int = -1, beta: float = 1.0) -> Value:
-        return self._along(ops.Softmax(beta), x, axis)[0]
+        return self._along(ops.Softmax(float(beta)), x, axis)[0]
 
     def log_softmax(self, x: Value, axis: int = -1) -> Value:
         return self._along(ops.LogSoftmax(), x, axis)[0]
@@ -182,7 +187,7 @@ class Arithmetic(Shaping):
 
     def top_k(self, x: Value, k: Dim, axis: int = -1) -> tuple[Value, Value]:
         """The largest values, descending, and their int32 indices."""
-        values, indices = self._along(ops.TopKV2(k), x, axis)
+        values, indices = self._along(ops.TopKV2(as_size(k)), x, axis)
         return values, indices
 
     def normalize(self, x: Value, axes: Axes = -1, epsilon: float = 1e-5) -> Value:

@@ -33,6 +33,7 @@ class Builder(ControlFlow):
         graphs = {}
         for key, results in (signatures or {DEFAULT_SIGNATURE: outputs or {}}).items():
             require(results, "a model needs an output")
+            require(all(isinstance(name, str) for name in (key, *results)), "names must be text")
             wanted = [self.local(value) for value in results.values()]
             inputs = self._inputs_for(wanted) if signatures else None
             graphs[key] = copy_graph(self.graph, inputs, results)

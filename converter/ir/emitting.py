@@ -26,7 +26,7 @@ from ...schema.tensor_types import (
     TensorType,
 )
 from .folding import SMALL_BYTES, fold_constants, fold_sizes, known_sizes
-from .graph import Graph, Node, Value
+from .graph import Graph, Node, Value, types_of
 from .labels import Label, Origin
 from .neutral import DefineSymbol, Sizes
 
@@ -60,9 +60,10 @@ class Emitting:
         quantization: Quantization | None = None,
     ) -> Value:
         """A model input. A size given as a name, None or -1 is chosen at run time."""
+        require(isinstance(name, str), f"an input's name must be text, not {name!r}")
         require(name not in self.graph.inputs, f"there is already an input named {name!r}")
         sizes = tuple(_input_size(size, f"{name}:{axis}") for axis, size in enumerate(shape))
-        value = Value(self.graph, TensorType(_tensor_dtype(dtype), sizes, quantization))
+        value = Value(self.graph, TensorType(tensor_dtype(dtype), sizes, quantization))
         value.label = Label(name)
         self.graph.inputs[name] = value
         return value
@@ -75,7 +76,7 @@ class Emitting:
     ) -> Value:
         """A copy of an array. Unless `dtype` is given, floats are float32, Python ints int32."""
         constant = data if isinstance(data, Constant) else Constant(_copied(data, dtype))
-        type_ = TensorType(_tensor_dtype(constant.dtype), constant.shape, quantization)
+        type_ = TensorType(tensor_dtype(constant.dtype), constant.shape, quantization)
         value = Value(self.graph, type_, constant=constant)
         if constant.nbytes > _SHARED_BYTES:
             return value
@@ -118,6 +119,8 @@ class Emitting:
             )
         if dtype is None:
             return self.constant(operand)
+        if operand is None or (isinstance(operand, str) and dtype.kind != "S"):
+            raise InvalidModel(f"{operand!r} is not a number")  # though NumPy would make it one
         with np.errstate(all="ignore"):
             converted = np.asarray(operand).astype(dtype)
         if dtype.kind != "f" and not np.array_equal(converted, operand):
@@ -131,6 +134,7 @@ class Emitting:
 
     def label(self, x: Value, name: str) -> Value:
         """Name the tensor in the file, unless it has a name."""
+        require(isinstance(name, str), f"a tensor's name must be text, not {name!r}")
         x.take_label(Label(name))
         return x
 
@@ -149,9 +153,9 @@ class Emitting:
         quantizations: Sequence[Quantization | None] = (),
     ) -> list[Value]:
         """Apply any op. What can be worked out now becomes a constant instead of a node."""
-        inputs = [value and self.local(value) for value in inputs]
+        inputs = [None if value is None else self.local(value) for value in inputs]
         try:
-            types = list(op.results([value and value.type for value in inputs]))
+            types = list(op.results(types_of(inputs)))
         except InvalidModel as error:
             raise InvalidModel(f"{op.name}: {error.message}") from None
         if types and types[0].quantization and types[0].dtype in op.fixed_output:
@@ -162,7 +166,7 @@ class Emitting:
                 types[index] = types[index]._replace(quantization=quantization)
 
         constants = fold_constants(op, inputs, types)
-        footprint = sum(value.footprint for value in dict.fromkeys(inputs) if value)
+        footprint = sum(value.footprint for value in dict.fromkeys(inputs) if value is not None)
         if constants and sum(c.nbytes for c in constants) <= max(footprint, SMALL_BYTES):
             return [
                 self.constant(c, None, t.quantization)
@@ -224,7 +228,7 @@ def _input_size(size: Dim | str | None, default_name: str) -> Dim:
     return int(size)
 
 
-def _tensor_dtype(dtype: DTypeLike) -> DType:
+def tensor_dtype(dtype: DTypeLike) -> DType:
     dtype = np.dtype(dtype)
     if dtype not in DTYPE_NAMES:
         raise InvalidModel(f"TFLite has no tensors of {dtype}")

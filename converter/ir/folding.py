@@ -25,7 +25,9 @@ _MAX_SIZES = 64
 def fold_constants(
     op: ops.Op, inputs: Sequence[Value | None], types: Sequence[TensorType]
 ) -> list[Constant] | None:
-    known = [value.constant for value in inputs if value and value.constant]
+    if inputs and inputs[-1] is None:  # a layer without a bias
+        inputs = inputs[:-1]
+    known = [value.constant for value in inputs if value is not None and value.constant]
     if not known or len(known) < len(inputs) or not _is_pure_arithmetic(op, inputs, types):
         return None
     assert isinstance(op, ops.Builtin)
@@ -107,9 +109,9 @@ _SIZE_ARITHMETIC: dict[type[ops.Op], Callable[..., Any]] = {
 
 def fold_sizes(op: ops.Op, inputs: Sequence[Any], result: TensorType) -> Array | None:
     """The result as `Dim` objects, where some input is `Sizes` and all are known."""
-    if not any(value and isinstance(value.op, Sizes) for value in inputs):
+    if None in inputs or not any(isinstance(value.op, Sizes) for value in inputs):
         return None
-    arrays = [value and known_sizes(value) for value in inputs]
+    arrays = [known_sizes(value) for value in inputs]
     if any(array is None for array in arrays) or not _is_pure_arithmetic(op, inputs, [result]):
         return None
     if (

@@ -95,21 +95,22 @@ class Value(Operators):
 
         Layout removes rearrangements, and the label must outlive them.
         """
-        value, reshaped = self, False
+        value = self
         while label and value.label is None:
             value.label = label
             match value.producer:
-                case Node(op=ops.Reshape(), inputs=[value]):
-                    reshaped = True
-                case Node(op=ops.Transpose(perm=perm), inputs=[value]) if not reshaped:
-                    before = label.perm or range(len(perm))
-                    if len(before) != len(perm):
-                        return
-                    order = ops.pick(before, inverse(perm))
+                case Node(op=ops.Reshape(), inputs=[source]):
+                    value, label = source, label._replace(reshaped=True)
+                case Node(op=ops.Transpose(perm=perm), inputs=[source]) if not label.reshaped:
+                    value, order = source, ops.pick(label.perm or range(len(perm)), inverse(perm))
                     label = Label(label.name, None if order == tuple(sorted(order)) else order)
 
     def __repr__(self) -> str:
         return f"<{self.label or (self.op.name if self.op else 'value')}: {self.type}>"
+
+
+def types_of(inputs: Iterable[Value | None]) -> list[Any]:
+    return [None if value is None else value.type for value in inputs]
 
 
 class Node:
@@ -133,7 +134,7 @@ class Node:
 
     @property
     def input_types(self) -> list[Any]:
-        return [value and value.type for value in self.inputs]
+        return types_of(self.inputs)
 
     @property
     def output_types(self) -> list[TensorType]:

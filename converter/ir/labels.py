@@ -28,6 +28,7 @@ class Label(NamedTuple):
 
     name: str
     perm: Perm | None = None
+    reshaped: bool = False  # its axes may not be the source's, so no `perm` could name them
 
     def __str__(self) -> str:
         """The tensor's name in the file."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Sequence, Sized
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ...schema import ops
-from ...schema.dims import Dim
+from ...schema.dims import Dim, static
 from ...schema.errors import require
 from .arithmetic import Activation, Arithmetic, checked_activation
 from .emitting import Operand
@@ -20,7 +21,7 @@ Padding: TypeAlias = Literal["SAME", "VALID"]
 
 
 def _pair(value: Pair, what: str) -> tuple[int, ...]:
-    pair = tuple(map(int, value)) if isinstance(value, Sequence) else (int(value),) * 2
+    pair = static(as_shape(value if isinstance(value, Sized) else [value] * 2))
     require(len(pair) == 2, f"{what} must be a number, or a height and a width, not {value}")
     return pair
 
@@ -72,7 +73,7 @@ def _resize(op: type[ops.Resize]):  # noqa: ANN202
         align_corners: bool = False,
         half_pixel_centers: bool = False,
     ) -> Value:
-        return b.emit(op(as_shape(size), align_corners, half_pixel_centers), x)
+        return b.emit(op(as_shape(size), bool(align_corners), bool(half_pixel_centers)), x)
 
     return method
 
@@ -123,7 +124,8 @@ class Layers(Arithmetic):
         if bias is None and isinstance(op, ops.Convolution):
             ops.expect_rank(weights.type, op.weights_rank, "the weights")
             bias = np.zeros(int(weights.shape[op.output_axis]), x.dtype)
-        return self.emit(op, x, weights, None if bias is None else self.value(bias, x.dtype))
+        vector = None if bias is None else self.reshape(self.value(bias, x.dtype), [-1])
+        return self.emit(op, x, weights, vector)
 
     def matmul(self, a: Operand, b: Operand) -> Value:
         """As `numpy.matmul`."""
@@ -134,10 +136,10 @@ class Layers(Arithmetic):
         return self.squeeze(product, [-2] * (a.rank == 1) + [-1] * (b.rank == 1))
 
     def depth_to_space(self, x: Value, block_size: int) -> Value:
-        return self.emit(ops.DepthToSpace(block_size), x)
+        return self.emit(ops.DepthToSpace(operator.index(block_size)), x)
 
     def space_to_depth(self, x: Value, block_size: int) -> Value:
-        return self.emit(ops.SpaceToDepth(block_size), x)
+        return self.emit(ops.SpaceToDepth(operator.index(block_size)), x)
 
     def channels_last(self, x: Value) -> Value:
         """[N, C, ...] as [N, ..., C]."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Sequence, Sized
 from typing import Any, Literal
 
 from ...schema import dims, ops
@@ -15,13 +16,22 @@ from .graph import Value
 
 def as_shape(sizes: Sequence[Any]) -> Shape:
     """Plain ints and symbolic sizes, whatever kind of integer was given."""
-    return tuple(size if isinstance(size, Symbolic) else size.__index__() for size in sizes)
+    return tuple(size if isinstance(size, Symbolic) else operator.index(size) for size in sizes)
+
+
+def as_size(size: Any) -> Dim:
+    return as_shape([size])[0]
+
+
+def as_list(numbers: Any) -> list[Any]:
+    """One number, or several."""
+    return list(numbers) if hasattr(numbers, "__len__") else [numbers]
 
 
 def normalize_axes(axes: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     """Ascending and without repeats. None means all."""
-    listed = range(rank) if axes is None else axes if hasattr(axes, "__len__") else [axes]
-    return tuple(sorted({normalize_axis(axis, rank) for axis in listed}))  # pyright: ignore
+    listed = range(rank) if axes is None else as_list(axes)
+    return tuple(sorted({normalize_axis(operator.index(axis), rank) for axis in listed}))
 
 
 class Shaping(Emitting):
@@ -32,8 +42,7 @@ class Shaping(Emitting):
 
     def expand_dims(self, x: Value, axes: int | Sequence[int]) -> Value:
         """Insert axes of size 1, at these positions of the result."""
-        listed = [axes] if isinstance(axes, int) else list(axes)
-        shape = list(x.shape)
+        listed, shape = as_list(axes), list(x.shape)
         for axis in normalize_axes(listed, x.rank + len(listed)):
             shape.insert(axis, 1)
         require(len(shape) == x.rank + len(listed), f"axes {listed} repeat")
@@ -76,7 +85,7 @@ class Shaping(Emitting):
     def split(self, x: Value, sizes: int | Sequence[Dim], axis: int = 0) -> list[Value]:
         """Cut into that many equal parts, or into parts of these sizes, of which one may be -1."""
         length = x.shape[normalize_axis(axis, x.rank)]
-        if isinstance(sizes, int):
+        if not isinstance(sizes, Sized):
             require(sizes > 0, "the number of parts must be positive")
             sizes = [length // sizes] * sizes
         rest = length - sum(size for size in as_shape(sizes) if size != -1)
@@ -115,9 +124,7 @@ class Shaping(Emitting):
                 continue
             axis, length = len(begin), x.shape[len(begin)]
             if isinstance(entry, slice):
-                first, last = (
-                    None if e is None else as_shape([e])[0] for e in (entry.start, entry.stop)
-                )
+                first, last = (None if e is None else as_size(e) for e in (entry.start, entry.stop))
                 step = 1 if entry.step is None else int(entry.step)
                 start, count = ops.resolve_slice(slice(first, last, step), length)
                 if step < 0:
@@ -166,7 +173,7 @@ class Shaping(Emitting):
             mode in ("REFLECT", "SYMMETRIC"), f"mode must be REFLECT or SYMMETRIC, not {mode!r}"
         )
         pairs = tuple((before, after) for before, after in map(as_shape, pads))
-        return self.emit(ops.MirrorPad(pairs, mode), x)
+        return x if pairs == ((0, 0),) * x.rank else self.emit(ops.MirrorPad(pairs, mode), x)
 
     def tile(self, x: Value, multiples: Sequence[Dim]) -> Value:
         op = ops.Tile(as_shape(multiples))
@@ -183,7 +190,7 @@ class Shaping(Emitting):
         """Indices must not be negative; see `wrap_indices`."""
         x = self.value(x)
         return self.emit(
-            ops.Gather(normalize_axis(axis, x.rank), batch_dims), x, self.value(indices)
+            ops.Gather(normalize_axis(axis, x.rank), int(batch_dims)), x, self.value(indices)
         )
 
     def gather_nd(self, x: Operand, indices: Operand) -> Value:
@@ -205,14 +212,14 @@ class Shaping(Emitting):
     def one_hot(
         self, indices: Value, depth: Dim, on: Operand = 1.0, off: Operand = 0.0, axis: int = -1
     ) -> Value:
-        op = ops.OneHot(depth, normalize_axis(axis, indices.rank + 1))
+        op = ops.OneHot(as_size(depth), normalize_axis(axis, indices.rank + 1))
         return self.emit(op, indices, *self.values(on, off))
 
 
 def _position(index: Any, length: Dim) -> Dim:
-    if not hasattr(index, "__index__"):
+    if isinstance(index, bool) or not hasattr(index, "__index__"):
         raise InvalidModel(f"{index!r} is not an integer, a slice, None or ...; use gather")
-    (at,) = as_shape([index])
+    at = as_size(index)
     if at_least(at, length) or at_least(-length - 1, at):
         raise InvalidModel(f"index {at} is out of range for an axis of {length}")
     return at + maximum(0, minimum(1, -at)) * length

@@ -80,7 +80,7 @@ class _GraphExport:
             case Sizes(values=values, shape=shape, dtype=dtype):
                 self.export.tensors[node.output] = self.run_time.tensor(values, shape, dtype)
             case ops.Builtin() as op:
-                inputs = [self.tensor_of(value) if value else ABSENT for value in node.inputs]
+                inputs = [ABSENT if x is None else self.tensor_of(x) for x in node.inputs]
                 self.operator(op, inputs, [self.tensor_of(value) for value in node.outputs])
             case op:
                 raise AssertionError(f"{op.name} was not lowered")

@@ -76,6 +76,21 @@ MISTAKES = {  # on float32[1,6,8,3]
     "same_name": (lambda b, x: b.input("x", (1,)), "already an input"),
     "other_builder": (lambda b, x: x + flatlite.Builder().input("y", (3,)), "another builder"),
     "truth": (lambda b, x: b.select(x, x, x), "must be bool"),
+    "python_if": (lambda b, x: x if b.sum(x) > 0 else -x, "no truth"),
+    "python_and": (lambda b, x: 0 < x < 1, "no truth"),
+    "array_for_value": (lambda b, x: b.softmax(X), "x must be a value, not ndarray"),
+    "none": (lambda b, x: x + None, "not a number"),
+    "text": (lambda b, x: x + "3", "not a number"),
+    "fractional_stride": (lambda b, x: b.max_pool_2d(x, 2, 1.5), "max_pool_2d"),
+    "one_size": (lambda b, x: b.resize_bilinear(x, 4), "resize_bilinear"),
+    "negative_size": (lambda b, x: b.top_k(x, -1), "negative"),
+    "index_array": (lambda b, x: x[np.array([0, 0])], "index"),
+    "unknown_dtype": (lambda b, x: b.cast(x, "real"), "cast"),
+    "input_name": (lambda b, x: b.input(0, (3,)), "must be text"),
+    "output_name": (lambda b, x: b.build({0: x}), "must be text"),
+    "half_a_size": (lambda b, x: b.input("y", ("n",)).shape[0] * 0.5, "whole number"),
+    "scale_count": (lambda b, x: b.quantize(x, [1, 2], axis=-1), "number of scales"),
+    "raw_operand": (lambda b, x: b.maximum(b.quantize(x, 0.1, -3), 0), "not quantized"),
 }
 
 
@@ -85,6 +100,22 @@ def test_mistakes_raise_at_the_call(mistake, message):
     x = b.input("x", (1, 6, 8, 3))
     with pytest.raises(flatlite.Error, match=message):
         mistake(b, x)
+
+
+def test_numpy_integers_are_sizes_and_settings():
+    b, two, image = flatlite.Builder(), np.int64(2), random(1, 4, 8, 3)
+    x = b.input("x", np.array(image.shape))
+    y = b.space_to_depth(b.max_pool_2d(x, np.array([1, 2])), two)
+    y = b.top_k(b.expand_dims(b.split(y, two, -1)[1], two), two)[0]
+    assert y.shape == (1, 2, 1, 2, 2) and {type(size) for size in y.shape} == {int}
+    blocks = image[:, 1::2].reshape(1, 2, 2, 2, 2, 3).max(4).reshape(1, 2, 1, 2, 6)
+    assert_close(run(convert(b.build(y)), image), [np.sort(blocks)[..., :-3:-1]])
+
+
+def test_a_dynamic_size_is_an_operand():
+    b = flatlite.Builder()
+    x = b.input("x", ("n", 4, 5))
+    assert_close(run(convert(b.build(x.shape[0] * x + x / x.shape[0])), X), [3 * X + X / 3])
 
 
 def test_constants_are_copied_in_logical_order():

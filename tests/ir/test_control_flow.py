@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from flatlite import Builder, Error
+from flatlite.converter.ir import builder
 from flatlite.converter.ir.composites import recurrent
 from support import assert_close, convert, op_names, random, run
 
@@ -93,7 +94,7 @@ def test_scan(shape, unroll, reverse):
 @pytest.mark.parametrize("unroll", [0, 8])
 def test_masked_steps_keep_the_state(hold, unroll):
     weights, matrix, start = random(4, 3), random(4, 4), random(1, 4)
-    b = Builder()
+    b = builder.Builder()  # composites are written for the frontends' builder
     x, mask = b.input("x", ("n", 5, 3)), b.input("mask", ("n", 5), bool)
     cell = recurrent.rnn_cell(b, b.constant(weights), b.constant(matrix))
     y, state = recurrent.run_cell(
