@@ -27,7 +27,7 @@ def alternative(*op_types: type[ops.Builtin], quantized: bool = False) -> Callab
     def register(rule: Rule) -> Rule:
         @wraps(rule)
         def if_needed(b: Rewriter, node: Node) -> Replacement:
-            fits = quantized or not node.is_quantized
+            fits = not b.target.accepts_everything and (quantized or not node.is_quantized)
             return rule(b, node) if fits and b.target.objects_to(Usage.of(node)) else None
 
         return ALTERNATIVES.on(*op_types)(if_needed)
@@ -97,10 +97,14 @@ def by_definition(b: Rewriter, node: Node) -> Value | None:
 def unfuse_activation(b: Rewriter, node: Node) -> Value | None:
     op = node.op
     assert isinstance(op, ops.Activated)
-    if op.activation == "NONE" or node.output.dtype != I32:
+    # Releases before 2.13 have TRANSPOSE_CONV, but not its activation.
+    if op.activation == "NONE" or not (
+        node.output.dtype == I32 or isinstance(op, ops.TransposeConv)
+    ):
         return None
     low, high = ops.ACTIVATIONS[op.activation]
-    return b.clip(b.emit(replace(op, activation="NONE"), *node.inputs), low, min(high, 2**31 - 1))
+    plain = b.emit(replace(op, activation="NONE"), *node.inputs)
+    return b.clip(plain, low, high if math.isfinite(high) else None)
 
 
 @alternative(ops.Add, ops.Mul, quantized=True)

@@ -11,6 +11,7 @@ from ...schema.tensor_types import I16
 from ..ir.composites.convolution import convolution, pad_spatial
 from ..ir.graph import Node, Program, Value
 from ..passes.driver import Replacement, Rewriter, Rules
+from ..passes.matching import either_order, made_by
 from ..problems import Problems
 from ..targets import Target
 from ..targets.usage import Usage
@@ -101,6 +102,18 @@ def sum_int16_in_float(b: Rewriter, node: Node) -> Replacement:
     return through_float(b, node) if wrong else None
 
 
+@LEGALIZE.on(ops.Rsqrt)
+def divide_by_root(b: Rewriter, node: Node) -> Value | None:
+    """XNNPACK's RSQRT gives NaN for 0, not infinity. It stays where an epsilon keeps 0 away."""
+    (x,) = node.inputs
+    if node.is_quantized or b.options.is_integer or not b.target.falls_back:
+        return None
+    guard = made_by(x, ops.Add, ops.Maximum)
+    if any(floor.array is not None and (floor.array > 0).all() for _, floor in either_order(guard)):
+        return None
+    return 1 / b.sqrt(x)
+
+
 def verify(program: Program, target: Target) -> None:
     """Refuse every node that the target would not run."""
     problems = Problems()
@@ -122,7 +135,9 @@ def _refusal(node: Node, target: Target) -> Unsupported | None:
             f"{target.device} needs every size to be known when converting",
             hint="pin the inputs' sizes with --dim NAME=SIZE or --shape INPUT=SIZES",
         )
-    if not isinstance(node.op, ops.Builtin) or not (reason := target.refusal(Usage.of(node))):
+    if target.accepts_everything or not isinstance(node.op, ops.Builtin):
+        return None
+    if not (reason := target.refusal(Usage.of(node))):
         return None
     if target.name == "npu" and node.operands[0].dtype.kind == "f" and "float32" in reason:
         return Unsupported(reason, hint="add --quantize int8 --calibration SAMPLES")

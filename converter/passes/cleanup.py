@@ -9,6 +9,7 @@ import numpy as np
 from ...schema import ops
 from ...schema.dims import broadcast, product
 from ..ir.graph import Node, Value
+from ..ir.neutral import FloatFunction
 from .driver import Rewriter, Rules
 from .matching import either_order, is_plain, made_by
 from .moves import chains_to
@@ -41,7 +42,7 @@ def _expense(steps: list[Value] | tuple[Value, ...]) -> tuple[int, int, int]:
     return len(ranks), max([4, *ranks]), len(steps)
 
 
-@CLEANUP.on(ops.Unary, ops.Binary, ops.Conversion)
+@CLEANUP.on(ops.Unary, ops.Binary, ops.Conversion, FloatFunction)
 def sink_reshape(b: Rewriter, node: Node) -> Value | None:
     """An elementwise op can come before the reshape of its operands, next to their producer."""
     if isinstance(node.op, ops.Dequantize):  # a reshape is better off with the narrower type
@@ -171,7 +172,8 @@ def merge_slices(b: Rewriter, node: Node) -> Value | None:
         case Node(op=ops.Concatenation(axis=axis, activation="NONE"), inputs=parts):
             start = 0
             for part in parts:
-                if (start, part.shape[axis]) == (op.begin[axis], op.size[axis]):
+                is_taken = (start, part.shape[axis]) == (op.begin[axis], op.size[axis])
+                if is_taken and part.quantization == x.quantization:
                     return b.slice(part, (*op.begin[:axis], 0, *op.begin[axis + 1 :]), op.size)
                 start += part.shape[axis]
     return x if op == ops.Slice((0,) * x.rank, x.shape) else None

@@ -12,7 +12,7 @@ from ..ir.composites.convolution import builtin_padding
 from ..ir.graph import Node, Value
 from .cleanup import CLEANUP
 from .driver import Rewriter, Rules
-from .matching import either_order, is_plain, made_by, made_only_for
+from .matching import either_order, is_plain, is_rounded_next, made_by, made_only_for
 from .moves import chains_to, is_move
 from .slicing import SLICE_EARLY
 from .weights import INTO_WEIGHTS, has_own_weights
@@ -64,10 +64,12 @@ def merge_constant_operands(b: Rewriter, node: Node) -> Value | None:
 
 
 def _combine_safely(op: ops.Op, *constants: Value) -> bool:
-    """Large constants are there to round or to mask, which merging them would undo."""
+    """Large constants are there to round or to mask, and tiny ones to keep a sum from zero.
+    Merging them would undo that."""
     sizes = [np.abs(value.constant.array) for value in constants if value.constant]
     if isinstance(op, ops.Add):
-        return all((size <= 16).all() for size in sizes)
+        inner, outer = (size.max(initial=0) for size in sizes)
+        return inner <= 16 and inner / 1000 <= outer <= 16
     return all(((size < 1e9) & ((size > 1e-9) | (size == 0))).all() for size in sizes)
 
 
@@ -117,7 +119,7 @@ def pad_with_zero(b: Rewriter, node: Node) -> Value | None:
         for pair, span in zip(pad.op.pads, (1, *op.filter, 1), strict=True)
         for n in pair
     )
-    if not reaches_data or not _pads_neutrally(pad, op):
+    if not reaches_data or op.padding != "VALID" or not _pads_neutrally(pad, op):
         return None
     return b.emit(op, b.pad(pad.inputs[0], pad.op.pads))
 
@@ -166,7 +168,7 @@ def scale_at_the_layer(b: Rewriter, node: Node) -> Value | None:
         if not factor.scalar or y.shape != node.output.shape or y.dtype != F32:
             continue
         multiplier = factor.scalar if isinstance(node.op, ops.Mul) else 1 / factor.scalar
-        if not 1e-9 < abs(multiplier) < 1e9:
+        if not 1e-9 < abs(multiplier) < 1e9 or is_rounded_next(node.output):
             continue
         if product := made_only_for(y, ops.BatchMatMul):
             for position, operand in enumerate(operands := list(product.inputs)):

@@ -7,6 +7,7 @@ transposes, which cancel against those already there when the graph is next clea
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container, Iterator
 
 from ...schema import ops
@@ -22,6 +23,7 @@ from .moves import Move, chains_to, is_move, typical_bytes
 _MAX_ROUNDS = 12
 # Of equal layouts the one that reorders later wins, so that transposes drift until they meet.
 _COST_BEFORE, _COST_AFTER = 1001, 1000
+_WIDE_GAIN = 0.75  # a wide region may trade one shared transpose for several, so it must save more
 
 
 def choose_layouts(program: Program, options: Options, target: Target) -> None:
@@ -37,16 +39,18 @@ def choose_layouts(program: Program, options: Options, target: Target) -> None:
 def _improve_regions(b: Rewriter) -> bool:
     nodes = b.graph.drop_unused()
     position = {node: index for index, node in enumerate(nodes)}
-    tried: set[tuple[Node, Perm]] = set()
+    tried: set[tuple[Node, Perm, bool]] = set()
     improved = False
     for node in nodes:
         if node not in position or node.op.permuted(tuple(range(_rank(node)))) is None:
             continue
-        for perm in dict.fromkeys(_proposals(node)):
-            if (node, perm) in tried or not (region := _region(node, perm, position)):
+        for wide, perm in itertools.product((False, True), dict.fromkeys(_proposals(node))):
+            if (node, perm, wide) in tried or not (region := _region(node, perm, position, wide)):
                 continue
-            tried.update((member, perm) for member in region)
-            if _cost(region, perm) < _cost(region, tuple(sorted(perm))):
+            tried.update((member, perm, wide) for member in region)
+            if _cost(region, perm) < _cost(region, tuple(sorted(perm))) * (
+                _WIDE_GAIN if wide else 1
+            ):
                 _rebuild(b, sorted(region, key=position.pop), perm)
                 improved = True
                 break
@@ -70,14 +74,19 @@ def _proposals(node: Node) -> Iterator[Perm]:
             yield inverse(perm)
 
 
-def _region(seed: Node, perm: Perm, candidates: dict[Node, int]) -> dict[Node, None]:
+def _region(seed: Node, perm: Perm, candidates: dict[Node, int], wide: bool) -> dict[Node, None]:
+    """If `wide`, nodes that read the same value are connected too: they share its transpose."""
     region: dict[Node, None] = {}
+    read: set[Value] = set()
     pending: list[Node | None] = [seed]
     while pending:
         node = pending.pop()
         if node and node not in region and node in candidates and _takes(node, perm):
             region[node] = None
-            pending += [value.producer for value in node.operands if value.rank == len(perm)]
+            for value in node.operands:
+                if value.rank == len(perm) and not value.constant and value not in read:
+                    read.add(value)
+                    pending += [value.producer, *(value.users if wide else ())]
             pending += [user for value in node.outputs for user in value.users]
     return region
 

@@ -41,6 +41,11 @@ def is_number(value: Value, number: float, tolerance: float = 0.0) -> bool:
     return scalar is not None and math.isclose(scalar, number, rel_tol=tolerance)
 
 
+def is_rounded_next(value: Value) -> bool:
+    """Then a whole number that comes out one bit too small is wrong by 1."""
+    return any(isinstance(user.op, ops.Floor | ops.Ceil | ops.Cast) for user in value.users)
+
+
 def per_channel(constant: Value, x: Value) -> Array | None:
     """A float constant as a vector over the last axis of `x`, if it varies along no other."""
     if not constant.constant or constant.dtype != F32 or not constant.rank <= x.rank > 0:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ...schema import ops
 from ...schema.dims import Dim, Shape, divide_exactly, product, substitute, symbols_in
+from ...schema.errors import InvalidModel
 from ...schema.tensor_types import Perm, inverse
 from ..ir.builder import Builder
 from ..ir.graph import Value
@@ -175,5 +176,8 @@ def typical_bytes(value: Value) -> int:
     size = value.type.size
     if not isinstance(size, int):
         sizes = dict.fromkeys(symbols_in(value.shape), _TYPICAL_SIZE)
-        size = math.prod(max(1, int(substitute(n, sizes))) for n in value.shape)
+        try:
+            size = math.prod(max(1, int(substitute(n, sizes))) for n in value.shape)
+        except InvalidModel:  # the model needs larger sizes: at these it divides by zero
+            size = math.prod(n if isinstance(n, int) else _TYPICAL_SIZE for n in value.shape)
     return size * value.dtype.itemsize

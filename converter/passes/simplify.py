@@ -120,6 +120,8 @@ def power_by_simpler_ops(b: Rewriter, node: Node) -> Value | None:
             return b.square(b.square(x))
         case 0.5:
             return b.sqrt(x)
+        case -0.5:
+            return b.rsqrt(x)
         case -1:
             return 1 / x
     return None

@@ -117,10 +117,13 @@ def split_layer(b: Rewriter, node: Node) -> list[Value] | None:
     queries, keys and values their own scales.
     """
     (whole,) = node.inputs
+    # Asked first, since a long sequence may be taken apart by thousands of slices.
+    if not (own := _cut_made_by(node)) or not _from_own_layer(b, whole, own):
+        return None
     parts = {user: cut for user in whole.users if (cut := _cut_made_by(user))}
     if len(parts) < len(whole.users) or len({cut.axis for cut in parts.values()}) > 1:
         return None
-    taken = divide_exactly(whole.shape[parts[node].axis], sum(cut.length for cut in parts.values()))
+    taken = divide_exactly(whole.shape[own.axis], sum(cut.length for cut in parts.values()))
     if not taken or typical_bytes(whole) < _LEAST_SAVED_BYTES:
         return None
     results = {user: _from_own_layer(b, whole, cut) for user, cut in parts.items()}

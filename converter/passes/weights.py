@@ -11,7 +11,7 @@ from ...schema.dims import product
 from ...schema.tensor_types import F32, Array
 from ..ir.graph import Node, Value
 from .driver import Rewriter, Rules
-from .matching import either_order, made_by, made_only_for, per_channel
+from .matching import either_order, is_rounded_next, made_by, made_only_for, per_channel
 from .moves import Move, chains_to
 
 INTO_WEIGHTS = Rules()
@@ -54,7 +54,9 @@ def _factors(node: Node, constant: Value, x: Value) -> Array | None:
 def fold_into_layer_before(b: Rewriter, node: Node) -> Value | None:
     """A layer's result plus or times a constant per channel is that layer with other weights."""
     assert isinstance(node.op, ops.Activated)
-    for y, constant in either_order(None if node.is_quantized else node):
+    for y, constant in either_order(
+        None if node.is_quantized or is_rounded_next(node.output) else node
+    ):
         layer = made_only_for(y, ops.Weighted)
         if (
             not layer
