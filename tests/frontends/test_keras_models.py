@@ -165,6 +165,23 @@ def test_state_outlives_a_call_only_if_stateful(path, stateful, rnn):
     assert_close(runtime().run([X]), [steps[:, 9 if stateful else 4]])
 
 
+@pytest.mark.parametrize(
+    "release, kept", [("2.15.0", [1]), ("3.3.3", [0, 1, 2, 3]), ("3.4.1", [0, 1, 2])]
+)
+def test_masks_merge_as_in_the_release(path, release, kept):
+    first, second, table = np.int32([[1, 2, 0, 0]]), np.int32([[0, 3, 4, 0]]), random(5, 4)
+    embedding = layer("Embedding", "table", input_dim=5, output_dim=4, mask_zero=True)
+    layers = [
+        *(entry(name, 4, dtype="int32") for name in "ab"),
+        called(embedding, ["a"], ["b"]),
+        called(layer("Add", "sum"), ["table", ["table", 1, 0]]),
+        called(layer("GlobalAveragePooling1D", "y"), ["sum"]),
+    ]
+    write_h5(path, functional(["a", "b"], ["y"], *layers), release, table=[table])
+    expected = (table[first] + table[second])[:, kept].mean(1)
+    assert_close(run(convert(path), first, second), [expected])
+
+
 def test_causal_attention(path):
     q, k, v, out = (random(4, 2, 3, seed=seed) for seed in range(4))
     attention = layer("MultiHeadAttention", "y", num_heads=2, key_dim=3, use_bias=False)

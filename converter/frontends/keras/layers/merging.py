@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 Masks = Sequence[Value | None]
 
 # From this release on, a step is valid if it is in any input, and masked inputs take no part.
-_LENIENT_MASKS = (3, 5)
+_LENIENT_MASKS = (3, 4)
+
+
+def loses_masks_of_lists(b: Importer) -> bool:
+    """In these releases, a layer that takes a list gives its result no mask."""
+    return (3,) <= b.version < _LENIENT_MASKS
 
 
 def _aligned(b: Importer, inputs: Sequence[Value]) -> list[Value]:
@@ -32,7 +37,7 @@ def _merged_mask(b: Importer, masks: Masks) -> Value | None:
     present = [mask for mask in masks if mask]
     if b.version >= _LENIENT_MASKS:
         return reduce(b.logical_or, present) if present and all(masks) else None
-    return reduce(b.logical_and, present) if present else None
+    return reduce(b.logical_and, present) if present and not loses_masks_of_lists(b) else None
 
 
 def _merging(combine: Callable[[Any, Value, Value], Value]) -> Callable[..., Masked]:
@@ -71,7 +76,7 @@ def merge_valid(b: Importer, inputs: list[Value], *, mask: Masks = ()) -> Masked
 @keras_layer("Concatenate")
 def concatenate(b: Importer, inputs: list[Value], *, axis: int = -1, mask: Masks = ()) -> Masked:
     y = b.concatenate(promoted(b, *inputs), axis)
-    if not mask:
+    if not mask or loses_masks_of_lists(b):
         return Masked(y)
     steps = [m or b.broadcast_to(True, x.shape[:-1]) for x, m in zip(inputs, mask, strict=True)]
     if (axis := normalize_axis(axis, y.rank)) < y.rank - 1:

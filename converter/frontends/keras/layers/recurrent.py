@@ -108,8 +108,9 @@ def recurrent_layer(
     **cell_settings: Any,
 ) -> list[Masked]:
     x, given, mask = _inputs(b, x, initial_state, mask)
-    x = b.move_axis(x, int(not time_major), 1)
-    inner_mask = mask and b.move_axis(mask, int(not time_major), 1)
+    time_axis = int(not time_major)
+    x = b.move_axis(x, time_axis, 1)
+    inner_mask = mask and b.move_axis(mask, time_axis, 1)
     require(not (cell and cell_settings), f"{list(cell_settings)} are not settings of an RNN")
     cells = _cells(b, cell or Layer(b.kind, "", cell_settings), x.shape[-1], training)
     shapes = [(x.shape[0], cell.units) for cell in cells for _ in range(cell.state_count)]
@@ -118,11 +119,7 @@ def recurrent_layer(
     if b.options.rnn == "fused" and is_plain and cells[0].fused:
         b.notes[recurrent.FUSED_LSTM_NOTE] = None
         outputs = cells[0].fused(x)
-        return [
-            Masked(
-                b.move_axis(outputs, 1, int(not time_major)) if return_sequences else outputs[:, -1]
-            )
-        ]
+        return [Masked(b.move_axis(outputs, 1, time_axis) if return_sequences else outputs[:, -1])]
 
     state = _State(b, shapes, given, stateful, go_backwards)
     final: list[Value] = []
@@ -144,7 +141,7 @@ def recurrent_layer(
     if return_sequences:
         x = b.reverse(x, 1) if go_backwards else x
         kept = (mask or flatten(x_mask)[0]) if hands_on_masks(b) else None
-        result = Masked(b.move_axis(x, 1, int(not time_major)), kept)
+        result = Masked(b.move_axis(x, 1, time_axis), kept)
     elif mask and (given or stateful or zero_output_for_mask):
         result = Masked(x[:, 0 if go_backwards else -1])
     else:
