@@ -111,7 +111,10 @@ each("ListDiff", i32(4, 1, 4, 7, 2), i32(1, 9))
 each("DynamicPartition", X, i32([0, 1, 1], [1, 0, 1]), num_partitions=2)
 for op in ("DynamicStitch", "ParallelDynamicStitch"):
     case(op, lambda x, y, op=op: applied(op)([[3, 0], 2, 1], [x, y, -y]), X, X[0])
-each("Unique", i32(4, 1, 4, 7, 1))
+each("SegmentMean SegmentMax SegmentMin", X[0], i32(0, 0, 2))
+each("Mean", ints(2, 9, low=100, high=127, dtype=np.uint8), then=(1,), tag="wide-sum")
+each("FloorDiv", np.float32([1, 6]), np.float32([0.1, 0.2]), tag="rounded-quotient")
+each("Unique UniqueWithCounts", i32(4, 1, 4, 7, 1))
 
 each("Identity StopGradient Snapshot DeepCopy PreventGradient DebugGradientIdentity", X)
 each("ZerosLike OnesLike Shape Size Rank", X)
@@ -278,6 +281,9 @@ for tag in ("plain", "align_corners", "half_pixel_centers"):
         tag=tag,
         **flags,
     )
+for tag in ("plain", "align_corners", "half_pixel_centers"):
+    flags = {} if tag == "plain" else {tag: True}
+    each("ResizeNearestNeighbor", ints(2, 9, 8, 1), then=([13, 5],), tag=f"int32-{tag}", **flags)
 each("ResizeBilinear", ints(2, 4, 5, 3, low=0, dtype=np.uint8), i32(7, 3), tag="uint8-inputs")
 for flag in (False, True):
     each("ResizeArea", IMAGE, then=([4, 11],), tag=str(flag), align_corners=flag)
@@ -335,6 +341,10 @@ case("RFFT", lambda x: tf.math.imag(tf.signal.rfft(x, [64])), SIGNAL)
 case("IRFFT", lambda x: tf.signal.irfft(tf.signal.rfft(x)[:, ::-1] * (2 + 1j)), SIGNAL)
 case("FFT", lambda x: tf.math.real(tf.math.conj(tf.signal.fft(tf.cast(x, tf.complex64)))), SIGNAL)
 case("IFFT", lambda x, y: tf.math.imag(tf.signal.ifft(tf.complex(x, y))), X, UNIT)
+case("dct", lambda x: tf.signal.mfccs_from_log_mel_spectrograms(x), SIGNAL)
+case(
+    "complex-quotient", lambda x, y: tf.math.imag(tf.exp(tf.complex(x, y)) / tf.complex(y, x)), X, Y
+)
 case("Angle", lambda x, y: tf.math.angle(tf.complex(x, y)), X, Y)
 
 

@@ -37,52 +37,86 @@ def convolved(x, kernel, **settings):
 SAME, STRIDED = {"stride": 2, "pads": [(1, 1), (0, 0)]}, {"strides": [1, 2, 2, 1]}
 POOL = {"ksize": [1, 3, 2, 1], "padding": "SAME", **STRIDED}
 OPERATORS = {  # operator, its input, constant inputs, attributes, result
-    "conv": ("Conv2D", IMAGE, [KERNEL], {"padding": "SAME", **STRIDED}, convolved(IMAGE, KERNEL, **SAME)),
+    "conv": (
+        "Conv2D",
+        IMAGE,
+        [KERNEL],
+        {"padding": "SAME", **STRIDED},
+        convolved(IMAGE, KERNEL, **SAME),
+    ),
     "conv_explicit": (
-        "Conv2D", IMAGE, [KERNEL],
+        "Conv2D",
+        IMAGE,
+        [KERNEL],
         {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 2, 0, 1, 3, 0, 0], **STRIDED},
         convolved(IMAGE, KERNEL, stride=2, pads=[(2, 0), (1, 3)]),
     ),
     "depthwise": (
-        "DepthwiseConv2dNative", IMAGE, [KERNEL], {"padding": "SAME", **STRIDED},
-        np.einsum("nhwcij,ijcm->nhwcm", windows(IMAGE, (3, 2), **SAME), KERNEL).reshape(2, 5, 4, 24),
+        "DepthwiseConv2dNative",
+        IMAGE,
+        [KERNEL],
+        {"padding": "SAME", **STRIDED},
+        np.einsum("nhwcij,ijcm->nhwcm", windows(IMAGE, (3, 2), **SAME), KERNEL).reshape(
+            2, 5, 4, 24
+        ),
     ),
     "max_pool": ("MaxPool", IMAGE, [], POOL, windows(IMAGE, (3, 2), fill=-9, **SAME).max((4, 5))),
     "max_pool_integers": (
-        "MaxPool", np.int32(IMAGE * 2**28), [], POOL,
+        "MaxPool",
+        np.int32(IMAGE * 2**28),
+        [],
+        POOL,
         windows(np.int32(IMAGE * 2**28), (3, 2), fill=-(2**31), **SAME).max((4, 5)),
     ),
     "average_pool_planes": (
-        "AvgPool", PLANES, [],
+        "AvgPool",
+        PLANES,
+        [],
         {"ksize": [1, 1, 3, 2], "strides": [1, 1, 2, 2], "padding": "SAME", "data_format": "NCHW"},
         np.nanmean(windows(IMAGE, (3, 2), fill=np.nan, **SAME), (4, 5)).transpose(0, 3, 1, 2),
     ),
     "matmul": ("MatMul", X[0], [X[1]], {"transpose_b": True}, X[0] @ X[1].T),
     "einsum": ("Einsum", X, [X[0]], {"equation": "abc,dc->dab"}, np.einsum("abc,dc->dab", X, X[0])),
     "every_mask": (
-        "StridedSlice", IMAGE, [[-1, 0, 0, 9, 1], [0, 0, 0, 1, 9], [1, 1, 1, -2, 2]],
-        {"shrink_axis_mask": 1, "new_axis_mask": 2, "ellipsis_mask": 4, "begin_mask": 8, "end_mask": 16},
+        "StridedSlice",
+        IMAGE,
+        [[-1, 0, 0, 9, 1], [0, 0, 0, 1, 9], [1, 1, 1, -2, 2]],
+        {
+            "shrink_axis_mask": 1,
+            "new_axis_mask": 2,
+            "ellipsis_mask": 4,
+            "begin_mask": 8,
+            "end_mask": 16,
+        },
         IMAGE[-1, None, ..., :1:-2, 1::2],
     ),
+    "mean_does_not_overflow": ("Mean", np.int32([2**30] * 3), [0], {}, np.int32(2**30)),
+    "floored_quotient": ("FloorDiv", np.float32([1, 6]), [[0.1, 0.2]], {}, np.float32([10, 30])),
     "select_rows": ("Select", np.array([True, False]), [X, -X], {}, np.stack([X[0], -X[1]])),
     "bias_gradient": ("BiasAddGrad", PLANES, [], {"data_format": "NCHW"}, IMAGE.sum((0, 1, 2))),
     "relu_gradient": ("ReluGrad", X, [X[::-1]], {}, X * (X[::-1] > 0)),
     "pool_gradient_goes_to_the_first_maximum": (
-        "MaxPoolGrad", np.float32([1, 3, 3, 2]).reshape(1, 1, 4, 1),
+        "MaxPoolGrad",
+        np.float32([1, 3, 3, 2]).reshape(1, 1, 4, 1),
         [np.full((1, 1, 3, 1), 3.0), np.float32([1, 10, 100]).reshape(1, 1, 3, 1)],
         {"ksize": [1, 1, 2, 1], "strides": [1, 1, 1, 1], "padding": "VALID"},
         np.float32([0, 11, 100, 0]).reshape(1, 1, 4, 1),
     ),
     "fake_quant": (
-        "FakeQuantWithMinMaxArgs", X, [], {"min": -1.1, "max": 0.4, "num_bits": 4},
+        "FakeQuantWithMinMaxArgs",
+        X,
+        [],
+        {"min": -1.1, "max": 0.4, "num_bits": 4},
         np.float32(np.clip(np.round(X * 10), -11, 4) / 10),
     ),
     "old_batch_norm": (
-        "BatchNormWithGlobalNormalization", IMAGE, STATISTICS[:, :4],
+        "BatchNormWithGlobalNormalization",
+        IMAGE,
+        STATISTICS[:, :4],
         {"variance_epsilon": 0.5, "scale_after_normalization": False},
         (IMAGE - STATISTICS[0, :4]) / np.sqrt(STATISTICS[1, :4] + 0.5) + STATISTICS[2, :4],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("op, x, constants, attributes, y", OPERATORS.values(), ids=list(OPERATORS))
@@ -378,6 +412,11 @@ CALL, HUGE = [node("y", "PartitionedCall", "x", f=func("f0"))], "dim { size: 200
 REFUSED = {  # nodes after the input x, functions, message
     "attribute": ([node("y", "Relu", "x", slope=0.5)], [], "attribute 'slope'"),
     "python": ([node("y", "EagerPyFunc", "x", token="pyfunc_0")], [], "Python code"),
+    "complex": (
+        [node("z", "Complex", "x", "x"), node("y", "Tanh", "z")],
+        [],
+        "for complex numbers",
+    ),
     "random": ([node("y", "RandomUniform", "x")], [], "random numbers"),
     "variable": ([node("v", "VariableV2"), node("y", "Add", "x", "v")], [], "freeze the graph"),
     "rank": ([node("z", "Placeholder"), node("y", "Add", "x", "z")], [], "--shape z="),
@@ -385,15 +424,21 @@ REFUSED = {  # nodes after the input x, functions, message
     "short": (stored('dtype: DT_FLOAT tensor_content: "abc"'), [], "holds 3 bytes"),
     "huge": (stored(f"dtype: DT_FLOAT tensor_shape {{ {HUGE} {HUGE} }}"), [], "past the limits"),
     "dangling": ([node("y", "Add", "x", "z")], [], "'z' is used, but no node makes it"),
-    "cycle": ([node("a", "Add", "x", "b"), node("b", "Neg", "a"), node("y", "Neg", "b")], [], "own result"),
+    "cycle": (
+        [node("a", "Add", "x", "b"), node("b", "Neg", "a"), node("y", "Neg", "b")],
+        [],
+        "own result",
+    ),
     "twice": ([node("x", "Neg", "x")], [], "two nodes"),
     "merge": ([node("a", "Neg", "x"), node("y", "Merge", "x", "a")], [], "does not end a branch"),
     "absent": (CALL, [], "does not hold it"),
     "recursion": (CALL, [calls("f0", "f0")], "nest more than"),
     "doubling": (
-        CALL, [calls(f"f{i}", *[f"f{i + 1}"] * 2 * (i < 28)) for i in range(29)], "more than \\d+ nodes"
+        CALL,
+        [calls(f"f{i}", *[f"f{i + 1}"] * 2 * (i < 28)) for i in range(29)],
+        "more than \\d+ nodes",
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("nodes, functions, message", REFUSED.values(), ids=list(REFUSED))

@@ -19,6 +19,7 @@ from .dataflow import CLOSING_OPS, FORWARDING_OPS, Branch, Dataflow, Loop
 from .graphs import Body, Node, Tensor, text_of
 from .operators import control_flow
 from .operators.failures import Failed
+from .operators.spectral import Complex
 from .operators.table import find_operator, missing_operator
 from .reading import TensorFlowFile
 from .tensors import (
@@ -183,7 +184,13 @@ class Importer:
         attributes = {name: self._attribute(node, name) for name in names}
         if operator.importer is control_flow.loop:
             return self._while(inputs, attributes)
-        results = call_importer(operator.importer, self.b, inputs, attributes)
+        try:
+            results = call_importer(operator.importer, self.b, inputs, attributes)
+        except InvalidModel:
+            if operator.needed_inputs is None and any(isinstance(x, Complex) for x in inputs):
+                hint = "apply it to tf.math.real and tf.math.imag"
+                raise Unsupported("it is not converted for complex numbers", hint=hint) from None
+            raise
         if len(results) > 1 and scope.body is not self.file.graph and registered_op(node.op, "tf"):
             require(self.file.output_names(node.op), "the file does not name its outputs")
         return results

@@ -61,7 +61,6 @@ _BINARY = {
     "Mul": Builder.mul,
     "Div": Builder.div,
     "RealDiv": Builder.div,
-    "FloorDiv": Builder.floor_div,
     "FloorMod": Builder.floor_mod,
     "Pow": Builder.pow,
     "Maximum": Builder.maximum,
@@ -129,6 +128,12 @@ def zero_or_times_log(b: Builder, x: Value, y: Value) -> Value:
 @tf_op("Xlog1py")
 def zero_or_times_log1p(b: Builder, x: Value, y: Value) -> Value:
     return b.select(b.equal(x, 0), 0, x * special.log1p(b, y))
+
+
+@tf_op("FloorDiv")
+def floored_quotient(b: Builder, x: Value, y: Value) -> Value:
+    """FLOOR_DIV divides floats in double precision, so that 1 // 0.1 would be 9."""
+    return b.floor(x / y) if x.dtype.kind == "f" else x // y
 
 
 @tf_op("TruncateDiv")

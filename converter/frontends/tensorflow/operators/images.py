@@ -45,6 +45,12 @@ def _resize(mode: str) -> Callable[..., Value]:
             return x
         if mode == "cubic":
             return _resize_bicubic(b, x, sizes, align_corners, half_pixel_centers)
+        if mode == "nearest" and x.dtype not in (ops.ResizeNearestNeighbor.dtypes or ()):
+            coordinates = "tf_half_pixel_for_nn" if half_pixel_centers else "asymmetric"
+            places = (
+                ("align_corners", "round_prefer_ceil") if align_corners else (coordinates, "floor")
+            )
+            return resize(b, x, dict(enumerate(sizes, 1)), Sampling("nearest", *places))
         builtin = b.resize_bilinear if mode == "linear" else b.resize_nearest_neighbor
         return builtin(x, sizes, bool(align_corners), bool(half_pixel_centers))
 

@@ -19,7 +19,8 @@ from .table import known_int, known_ints, tf_op
 def _mean(b: Builder, x: Value, axes: list[int], keep_dims: bool) -> Value:
     if x.dtype.kind == "f":
         return b.mean(x, axes, keep_dims)
-    return b.sum(x, axes, keep_dims) / product(x.shape[a] for a in normalize_axes(axes, x.rank))
+    count = product(x.shape[axis] for axis in normalize_axes(axes, x.rank))
+    return b.cast(b.sum(b.cast(x, I64), axes, keep_dims) / count, x.dtype)
 
 
 def _norm(b: Builder, x: Value, axes: list[int], keep_dims: bool) -> Value:
@@ -105,6 +106,30 @@ def segment_sum(b: Builder, x: Value, ids: Value) -> Value:
     return b.emit(ops.UnsortedSegmentSum(length_for(b, ids)), x, ids)
 
 
+def _segment_counts(b: Builder, ids: Value, like: Value) -> Value:
+    """How many rows each segment of `like` is made from."""
+    ones = b.broadcast_to(b.constant(1, like.dtype), (*ids.shape, *[1] * (like.rank - 1)))
+    return b.emit(ops.UnsortedSegmentSum(like.shape[0]), ones, b.cast(ids, I32))
+
+
+@tf_op("SegmentMean")
+def segment_mean(b: Builder, x: Value, ids: Value) -> Value:
+    sums = segment_sum(b, x, ids)
+    return sums / b.maximum(_segment_counts(b, ids, sums), 1)
+
+
+def _segment_extreme(op: type[ops.UnsortedSegment]) -> Callable[..., Value]:
+    def importer(b: Builder, x: Value, ids: Value) -> Value:
+        found = b.emit(op(length_for(b, ids)), x, b.cast(ids, I32))
+        return b.select(_segment_counts(b, ids, found) > 0, found, 0)
+
+    return importer
+
+
+tf_op("SegmentMax")(_segment_extreme(ops.UnsortedSegmentMax))
+tf_op("SegmentMin")(_segment_extreme(ops.UnsortedSegmentMin))
+
+
 def _unsorted_segments(op: type[ops.UnsortedSegment]) -> Callable[..., Value]:
     return lambda b, x, ids, count: b.emit(op(*b.dims_of(count, least=0)), x, b.cast(ids, I32))
 
@@ -120,6 +145,13 @@ def unique(b: Builder, x: Value, *, out_idx: DType = I32) -> list[Value]:
     return b.emit_all(ops.Unique(out_idx), [x])
 
 
+@tf_op("UniqueWithCounts", outputs="y idx count")
+def unique_with_counts(b: Builder, x: Value, *, out_idx: DType = I32) -> list[Value]:
+    values, positions = unique(b, x, out_idx=out_idx)
+    counts = _segment_counts(b, positions, b.iota(values.shape[0]))
+    return [values, positions, b.cast(counts, out_idx)]
+
+
 def _sparse_segments(power: float) -> Callable[..., Value]:
     """Sums of chosen rows, divided by this power of their number."""
 
@@ -129,9 +161,7 @@ def _sparse_segments(power: float) -> Callable[..., Value]:
         sums = segment_sum(b, b.gather(x, indices), ids)
         if not power:
             return sums
-        ones = b.broadcast_to(b.constant(1, x.dtype), (*ids.shape, *[1] * (x.rank - 1)))
-        counts = b.emit(ops.UnsortedSegmentSum(sums.shape[0]), ones, b.cast(ids, I32))
-        return sums / b.maximum(counts, 1) ** power
+        return sums / b.maximum(_segment_counts(b, ids, sums), 1) ** power
 
     return importer
 

@@ -107,6 +107,17 @@ def _multiply(real: Callable[..., Any], b: Builder, x: Any, y: Any) -> Complex:
     return Complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
 
 
+def _divide(real: Callable[..., Any], b: Builder, x: Any, y: Any) -> Complex:
+    y = _parts(b, y)
+    norm = b.square(y.real) + b.square(y.imag)
+    return _multiply(real, b, x, Complex(y.real / norm, -y.imag / norm))
+
+
+def _exponential(real: Callable[..., Any], b: Builder, x: Any) -> Complex:
+    size, angle = b.exp((z := _parts(b, x)).real), z.imag
+    return Complex(size * b.cos(angle), size * b.sin(angle))
+
+
 def _cast(real: Callable[..., Any], b: Builder, x: Any, *, DstT: DType) -> Any:
     if DstT.kind != "c":
         return b.cast(_parts(b, x).real, DstT)
@@ -118,4 +129,6 @@ for _name in _LINEAR.split():
 for _name in ("Shape", "Size", "Rank"):
     _extend(_name, lambda real, b, x, **attributes: real(b, _parts(b, x).real, **attributes))
 _extend("Mul", _multiply)
+_extend("RealDiv", _divide)
+_extend("Exp", _exponential)
 _extend("Cast", _cast)
