@@ -25,9 +25,9 @@ model's opset. An operator or attribute that is not known is refused by name, an
 - Functions that TFLite lacks (Asin, Erf, Log1p, Sinh, Softplus and the like) are composed from
   builtins. They stay within 5 float32 steps of the true value from 1e-30 to infinity, except as
   below.
-- XNNPACK's own EXP, LOG, SIN and COS set limits. EXP is off by up to 4e-6 near overflow, and so are
-  Expm1, Sinh, Cosh, and the negative tails of Softplus and Mish. LOG gives 88 for infinity. Tan beyond
-  ±6400 is only as good as SIN and COS, which lose digits as the argument grows.
+- XNNPACK's own EXP, LOG, SIN and COS set limits. EXP is off by up to 4e-6 near overflow, and so
+  are Expm1, Sinh, Cosh, and the negative tails of Softplus and Mish. LOG gives 88 for infinity.
+  Tan beyond ±6400 is only as good as SIN and COS, which lose digits as the argument grows.
 - A nearest-neighbour Resize to dynamic sizes uses the builtin. Where a sample falls exactly between
   two pixels, its float rounding may pick the other one than onnxruntime's does.
 

@@ -62,6 +62,8 @@ INTEGERS = [
     case("int64[N,4] x", "y0 = ArgMax<axis=1>(x) y1 = ReduceMax(x)", x=(2**40, 2**40 + 5)),
     case("int64[N,6] a, int64[6] b", "y = Pow(a, b)", a=(-5, 5), b=[0, 1, 2, 7, 12, 21]),
     case("int64[N,4] a, int64[4] b", "y = Pow(a, b)", a=(1, 3), b=[0, -1, -2, 9]),
+    case("int32[N,4] a, int32[4] b", "y = Pow(a, b)", a=(1, 3), b=[0, -1, -2, 9]),
+    case("int64[3] a, float[3] b", "y = Pow(a, b)", a=[3, 10, 2], b=[17, 0.5, -1]),
     case("int64[N,3] x", "y = Pow(x, k)", x=(10**6, 10**7), k=2.0),
     case("int64[N,3] x", "y = BitwiseAnd(x, k)", x=WIDE, k=255),
     case("int8[N,S] x", "y0 = Relu(x) y1 = ReduceMax(x) y2 = ArgMax(x) y3 = Neg(x)"),

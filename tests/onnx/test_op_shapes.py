@@ -10,6 +10,7 @@ END = 2**63 - 1
 TYPES = "float", "int64", "int32", "int8", "uint8", "bool"
 
 SHAPES = [
+    case("float[H] x", "y = Slice(x, k, e, a, k)", k=[-1], e=[END], a=[0]),
     case("float[N,S,6] x, int64[3] k", "y = Reshape(x, k)", k=[0, -1, 3]),
     case("float[N,S,6] x", "y0 = Reshape(x, k) y1 = Flatten<axis=-1>(x) y2 = Size(x)", k=[0, -1]),
     case("float[N,1,S] x", "y0 = Squeeze<axes=[-2]>(x) y1 = Unsqueeze<axes=[-1, 0]>(x)", 11),
@@ -186,6 +187,7 @@ EMPTY = [
             "y = Identity(e)",
             "y = MatMul(e, w)",
             "y = ReduceSum(e)",
+            "y = ReduceMean(e)",
             "y = Concat<axis=0>(e, x)",
             "y = Softmax(e)",
             "y = NonZero(c)",

@@ -92,6 +92,7 @@ IMAGE, TWICE = "float[N,4,H,W] x", [1.0, 1.0, 2.0, 2.0]
 LIKE_Z = 's = Shape(z) y = Resize<{}>(x, "", "", s)'
 
 LISTED = [
+    case("float[N,1,4,4] x", 'y = Resize<mode="linear">(x, "", k)', k=[1.0, 1.0, 1.2, 1.2]),
     case(IMAGE, "y = ImageScaler<scale=0.5, bias=[1.0, 2.0, 3.0, 4.0]>(x)", 7),
     case(IMAGE, "y0 = Crop<border=[1, 2, 0, 3]>(x) y1 = Affine<alpha=2.0, beta=1.0>(x)", 8),
     case(IMAGE, 'y = Upsample<mode="linear", scales=[1.0, 1.0, 2.0, 1.5]>(x)', 7),

@@ -86,9 +86,9 @@ def convolution(
     if not (padding := builtin_padding(pads, x.shape[1:-1], spans, stride)):
         x, padding = pad_spatial(b, x, pads), "VALID"
     window = {"stride": stride, "dilation": dilation, "padding": padding}
+    if groups > 1 and not isinstance(x.shape[-1], int):  # the kernels count groups by the channels
+        x = b.reshape(x, (*x.shape[:-1], groups * weights.shape[-1]))
     if groups > 1 and weights.shape[-1] == 1:
-        if not isinstance(x.shape[-1], int):
-            x = b.reshape(x, (*x.shape[:-1], groups))
         return b.weighted(
             ops.DepthwiseConv2D(**window), x, b.transpose(weights, (3, 1, 2, 0)), bias
         )

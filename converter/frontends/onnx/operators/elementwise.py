@@ -7,7 +7,7 @@ from functools import reduce
 
 from .....schema import ops
 from .....schema.errors import Unsupported, require
-from .....schema.tensor_types import F32
+from .....schema.tensor_types import F32, I64
 from ....ir.builder import Builder
 from ....ir.composites import bits, special
 from ....ir.graph import Value
@@ -117,10 +117,14 @@ def mod(b: Builder, x: Value, y: Value, *, fmod: int = 0) -> Value:
 
 @onnx_op("Pow")
 def power(b: Builder, x: Value, exponent: Value) -> Value:
-    whole = isinstance(exponent.scalar, float) and exponent.scalar in range(64)
-    if x.dtype.kind == "f" or exponent.dtype.kind != "f" or whole:
+    if x.dtype.kind == "f" or exponent.scalar in range(64):
         return x ** b.cast(exponent, x.dtype)
-    return b.cast(b.cast(x, F32) ** exponent, x.dtype)
+    # The int32 builtin fails on a negative exponent, and float32 loses a large power's last digits.
+    result = b.cast(x, I64) ** b.cast(exponent, I64)
+    if exponent.dtype.kind == "f":
+        rounded = b.cast(b.cast(x, F32) ** exponent, I64)
+        result = b.select(b.equal(b.floor(exponent), exponent), result, rounded)
+    return b.cast(result, x.dtype)
 
 
 @onnx_op("IsInf")

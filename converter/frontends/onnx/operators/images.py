@@ -109,6 +109,8 @@ def resize_(
         bounds = _elements(b, roi)
         pairs = zip(axes, bounds[: len(axes)], bounds[len(axes) :], strict=True)
         regions = {axis: (lo, hi) for axis, lo, hi in pairs if (lo.scalar, hi.scalar) != (0, 1)}
+    if not regions and all(size == x.shape[axis] for axis, size in wanted.items()):
+        return x  # whatever the scales, as in onnxruntime and PyTorch
     return resize(b, x, wanted, how, factors, regions)
 
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .....schema.dims import at_least, maximum, product, symbols_in
 from .....schema.tensor_types import BOOL, F32, I64
 from ....ir.builder import Builder
 from ....ir.composites import sorting
@@ -28,6 +29,14 @@ def _minimum(b: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
     return (b.reduce_all if x.dtype == BOOL else b.reduce_min)(x, axes, keep)
 
 
+def _mean(b: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value:
+    """Where the data can leave nothing to average, that gives 0, as in onnxruntime."""
+    count = product(x.shape[axis] for axis in axes)
+    if at_least(count, 1) or not any(size in b.graph.definitions for size in symbols_in([count])):
+        return b.mean(x, axes, keep)
+    return b.sum(x, axes, keep) / maximum(count, 1)
+
+
 def _in_float(reduction: Reduction) -> Reduction:
     return lambda b, x, axes, keep: b.cast(reduction(b, b.cast(x, F32), axes, keep), x.dtype)
 
@@ -42,7 +51,7 @@ def _log_sum_exp(b: Builder, x: Value, axes: Sequence[int], keep: bool) -> Value
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": Builder.sum,
-    "ReduceMean": Builder.mean,
+    "ReduceMean": _mean,
     "ReduceProd": Builder.reduce_prod,
     "ReduceMax": _maximum,
     "ReduceMin": _minimum,

@@ -172,7 +172,8 @@ def _sliced(b: Builder, x: Value, starts: Any, ends: Any, axes: Any, steps: Any)
         # Unlike Python, ONNX starts a backward slice from before the front at the first element.
         if step < 0 and not dims.at_least(start, -1):
             start = dims.maximum(start, -x.shape[axis])
-        index[axis] = slice(start, end, step)
+        # onnxruntime takes the largest integers for "to the end" in either direction.
+        index[axis] = slice(start, None if end in (2**31 - 1, 2**63 - 1) else end, step)
     return x[tuple(index)]
 
 
