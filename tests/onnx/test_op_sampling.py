@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx_rows import case, check, model_of
-from support import assert_close, convert, random, run
+from support import assert_close, convert, onnx_model, random, run, run_onnxruntime
 
 NMS = "y = NonMaxSuppression(b, s, k, i, t)"
 BOXES = "float[N,H,4] b, float[N,{},H] s"
@@ -167,3 +167,17 @@ def test_the_check_finds_valid_sizes_for_a_dynamic_rotary_embedding():
     model = convert(model_of(inputs, "y = RotaryEmbedding(x, c, s)", 23), check=True)
     x, angles = random(1, 2, 3, 4), np.zeros((1, 3, 2), np.float32)
     assert_close(run(model, x, np.cos(angles), angles), [x])
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "align_corners"])
+@pytest.mark.parametrize("rounding", ["floor", "round_prefer_ceil"])
+def test_nearest_breaks_ties_as_onnxruntime_at_every_dynamic_size(coordinates, rounding):
+    source = onnx_model(
+        f"""(float[1,1,1,W] x, float[1,1,1,V] like) => (y) {{ s = Shape(like)
+        y = Resize<coordinate_transformation_mode = "{coordinates}", nearest_mode = "{rounding}">
+        (x, , , s) }}"""
+    )
+    model = convert(source)
+    for old, new in [(2, 41), (6, 74), (14, 46), (26, 22), (28, 46), (30, 22), (9, 7), (14, 6)]:
+        inputs = [np.arange(n, dtype=np.float32).reshape(1, 1, 1, n) for n in (old, new)]
+        assert_close(run(model, *inputs), run_onnxruntime(source, *inputs), 0)
