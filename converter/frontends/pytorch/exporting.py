@@ -111,7 +111,8 @@ def _export(model: Any, args: tuple[Any, ...] = (), **settings: Any) -> Any:
         headline = str(cause).strip().partition("\n")[0]
         raise Unsupported(
             f"PyTorch cannot export the model: {type(cause).__name__}: {headline}",
-            hint="it must pass torch.export.export, and return only tensors",
+            hint="it must pass torch.export.export and return only tensors;"
+            " for a transformers model, set config.use_cache = False",
         ) from error
 
 
