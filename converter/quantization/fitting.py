@@ -44,8 +44,8 @@ _WORK = 2.5e8  # elements, over the samples of one step; 100 multiply-adds count
 _ALLOWANCES = {
     Precision.INT8: (Allowance(0.09, 0.03), Allowance(0.3, 0.1), Allowance(1, 0.25)),
     Precision.INT16: (Allowance(1, 0.03), Allowance(1, 0.25)),
-    Precision.DYNAMIC: (Allowance(0.3, 0.03), Allowance(1, 0.25)),
-    Precision.INT4: (Allowance(0.3, 0.02), Allowance(0.3, 0.06), Allowance(1, 0.25)),
+    Precision.DYNAMIC: (Allowance(0.3, 0.03), Allowance(1, 0.03), Allowance(1, 0.25)),
+    Precision.INT4: (Allowance(1, 0.02), Allowance(1, 0.06), Allowance(1, 0.25)),
 }
 
 
