@@ -8,17 +8,23 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    """If `dynamic`, batch, height and width are named. `large` passes size thresholds."""
+
+    def __init__(self, seed, dynamic=False, large=False):
+        self.dynamic, self.most_elements = dynamic, 100_000 if large else 20_000
+        sizes = [12, 16, 20, 24, 32] if large else [1, 2, 3, 4, 5, 6, 8]
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.nodes, self.weights, self.shapes = [], [], {}
         self.inputs = {}
         for index in range(self.random.randint(1, 2)):
-            shape = [self.random.randint(1, 2), *self.random.choices([1, 2, 3, 4, 5, 6, 8], k=3)]
+            shape = [self.random.randint(1, 2), *self.random.choices(sizes, k=3)]
             self.inputs[f"x{index}"] = self.normal(*shape)
             self.shapes[f"x{index}"] = shape
         steps = [self.conv] * 3 + [self.reshape, self.transpose, self.binary, self.unary] * 2
         steps += [self.pool, self.slice, self.concat, self.reduce, self.pad, self.softmax]
         steps += [self.dense, self.product, self.norm, self.expand, self.shuffle, self.gather]
+        steps += [self.split, self.slice, self.dense] * 2 * large
+        steps += [self.crop, self.flatten] * 2 * dynamic
         while len(self.nodes) < 4 + seed % 14:
             names = list(self.shapes)
             x = names[-1] if self.random.random() < 0.75 else self.random.choice(names)
@@ -28,23 +34,39 @@ class RandomGraph:
         made = [node.output[0] for node in self.nodes]
         used = {name for node in self.nodes for name in node.input}
         outputs = [name for name in made if name not in used or self.random.random() < 0.1]
+        outputs = [name for name in outputs if name in self.shapes]
+        declared = self.shapes
+        if self.dynamic:
+            declared = {n: [f"{n}_n", self.shapes[n][1], f"{n}_h", f"{n}_w"] for n in self.inputs}
         inputs, outputs = (
-            [helper.make_tensor_value_info(n, TensorProto.FLOAT, self.shapes[n]) for n in names]
+            [helper.make_tensor_value_info(n, TensorProto.FLOAT, declared.get(n)) for n in names]
             for names in (self.inputs, outputs)
         )
         graph = helper.make_graph(self.nodes, "random", inputs, outputs, self.weights)
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)])
 
+    def resized_inputs(self):
+        """Inputs of other sizes, at which the graph may or may not be valid."""
+        for change in [(1, 0, 3, 2), (1, 0, 0, 0), (0, 0, -1, 0)] * self.dynamic:
+            yield [
+                self.normal(*np.maximum(1, np.add(x.shape, change))) for x in self.inputs.values()
+            ]
+
     def normal(self, *shape):
         return self.rng.standard_normal(shape).astype(np.float32)
 
     def add(self, op, inputs, shape, **attributes):
-        if not 0 < math.prod(shape) <= 20000:
+        if not 0 < math.prod(shape) <= self.most_elements:
             return None
         names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         name = f"{op.lower()}{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, names, [name], **attributes))
         self.shapes[name] = list(shape)
+        return name
+
+    def sizes(self, op, inputs, **attributes):
+        """A node of shape arithmetic, which no other step builds on."""
+        del self.shapes[name := self.add(op, inputs, [1], **attributes)]
         return name
 
     def constant(self, data):
@@ -80,7 +102,36 @@ class RandomGraph:
             counting = {"count_include_pad": self.random.randint(0, 1)} if op != "MaxPool" else {}
             self.add(op, [x], [*shape[:2], *sizes], **window, **counting)
 
+    def flatten(self, x, shape):
+        """Merges two axes at any size, and perhaps parts them again after another step."""
+        if len(shape) > 1:
+            at = self.random.randrange(len(shape) - 1)
+            ends = self.sizes("Shape", [x], end=at), self.sizes("Shape", [x], start=at + 2)
+            merged = [*shape[:at], shape[at] * shape[at + 1], *shape[at + 2 :]]
+            sizes = self.sizes("Concat", [ends[0], [-1], ends[1]], axis=0)
+            y = self.add("Reshape", [x, sizes], merged)
+            if self.random.random() < 0.5:
+                y = self.add("Softmax", [y], merged, axis=at)
+                self.add("Reshape", [y, self.sizes("Shape", [x])], shape)
+
+    def crop(self, x, shape):
+        """Adds the end of a tensor to a shorter one, whose length it reads."""
+        axis = self.random.randrange(len(shape))
+        sizes = _with(shape, axis, shape[axis] - 1)
+        if short := self.add("Slice", [x, [0], [-1], [axis]], sizes):
+            start = self.sizes("Neg", [self.sizes("Shape", [short], start=axis, end=axis + 1)])
+            end = self.add("Slice", [x, start, [2**63 - 1], [axis]], sizes)
+            self.add("Add", [short, end], sizes)
+
+    def split(self, x, shape):
+        axis = self.random.choice([min(1, len(shape) - 1), len(shape) - 1])
+        half = shape[axis] // 2
+        for start in (0, half):
+            self.add("Slice", [x, [start], [start + half], [axis]], _with(shape, axis, half))
+
     def reshape(self, x, shape):
+        if self.dynamic and self.random.random() < 0.8:
+            return
         factors = [factor for size in shape for factor in _primes(size)]
         if self.random.random() < 0.2:
             self.random.shuffle(factors)
@@ -115,7 +166,8 @@ class RandomGraph:
             y = self.random.choice(fitting)
             other = self.shapes[y]
         else:
-            other = [size if self.random.random() < 0.4 else 1 for size in shape]
+            share = 0.15 if self.dynamic else 0.4  # a constant pins the axes along which it varies
+            other = [size if self.random.random() < share else 1 for size in shape]
             other = other[self.random.randint(0, len(shape)) :]
             y = self.rng.uniform(0.5, 1.5, other).astype(np.float32)
         swap = op != "Div" and self.random.random() < 0.4
@@ -157,7 +209,8 @@ class RandomGraph:
 
     def expand(self, x, shape):
         sizes = [self.random.randint(1, 3) if size == 1 else size for size in shape]
-        self.add("Expand", [x, sizes], sizes)
+        wanted = [new if old == 1 else 1 for old, new in zip(shape, sizes, strict=True)]
+        self.add("Expand", [x, wanted if self.dynamic else sizes], sizes)
 
     def softmax(self, x, shape):
         self.add("Softmax", [x], shape, axis=self.random.randrange(len(shape)))
