@@ -42,7 +42,7 @@ def replay(
         return copies[value]
 
     for node in graph.nodes(outputs, known=given):
-        inputs = [None if value is None else copy_of(value) for value in node.inputs]
+        inputs: list[Any] = [None if value is None else copy_of(value) for value in node.inputs]
         with b.at(node.origin or b.origin):
             match op := pinned(node.op, sizes):
                 case DefineSymbol():

@@ -50,18 +50,28 @@ def sink_reshape(b: Rewriter, node: Node) -> Value | None:
     moving = [value for value in node.inputs if not value.constant]
     if not moving or any(value.type.is_per_axis for value in (*node.inputs, node.output)):
         return None
-    if not all(_is_reshaped_for_elementwise(x) and x.shape == node.output.shape for x in moving):
+    befores = [x.producer.inputs[0] for x in moving if _is_reshaped_for_elementwise(x)]
+    if not befores or any(x.shape != node.output.shape for x in moving):
         return None
-    before = moving[0].producer.inputs[0]
+    before = befores[0]
     operands = [
-        _unreshaped_constant(b, x, node.output, before) if x.constant else x.producer.inputs[0]
+        _unreshaped_constant(b, x, node.output, before) if x.constant else _unreshaped(x, before)
         for x in node.inputs
     ]
-    if not all(
-        x and (x.constant or x.shape == before.shape) for x in operands
-    ) or before.rank > max(4, node.output.rank):
+    if not all(operands) or before.rank > max(4, node.output.rank):
         return None
     return b.reshape(b.emit_like(node, node.op, *operands), node.output.shape)
+
+
+def _unreshaped(x: Value, before: Value) -> Value | None:
+    """The elements of `x` in the shape of `before`, if the graph has them so already."""
+    if _is_reshaped_for_elementwise(x) and x.producer:
+        found = [x.producer.inputs[0]]
+    elif before.shape[:1] + before.shape[2:] == x.shape:  # around a 1-D convolution's residual
+        found = [user.output for user in x.users if isinstance(user.op, ops.Reshape)]
+    else:
+        return None
+    return next((value for value in found if value.shape == before.shape), None)
 
 
 def _is_reshaped_for_elementwise(value: Value) -> bool:

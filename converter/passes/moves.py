@@ -110,7 +110,7 @@ def common_refinement(before: Shape, after: Shape) -> list[Shape] | None:
     """Each axis of `after`, a reshape of `before`, cut where an axis of `before` ends."""
     factors = tuple(size for size in before if size != 1)
     axes = Move(factors, tuple(range(len(factors))), after).pieces_by_axis()
-    return axes and [tuple(piece.size for piece in pieces) or (1,) for pieces in axes]
+    return [tuple(piece.size for piece in pieces) or (1,) for pieces in axes] if axes else None
 
 
 class _Piece(NamedTuple):

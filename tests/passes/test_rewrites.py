@@ -117,6 +117,15 @@ def test_scale_and_shift_of_a_norm_go_into_the_dense_layer():
     assert op_names(model)[-3:] == ["RSQRT", "MUL", "FULLY_CONNECTED"]
 
 
+def test_residuals_of_one_axis_stay_at_rank_4():
+    source = onnx_model(
+        """(float[2,4,9] x) => (y) { a = Conv(x, w) b = Add(a, x) c = Relu(b) d = Conv(c, w)
+        e = Add(c, d) y = Conv(e, w) }""",
+        w=random(4, 4, 1),
+    )
+    assert op_names(matches_onnxruntime(source)).count("RESHAPE") == 2
+
+
 def test_mish_needs_no_logarithm():
     model = matches_onnxruntime(model_of("a = Softplus(x) b = Tanh(a) y = Mul(x, b)"))
     assert "LOG" not in op_names(model) and len(op_names(model)) < 8
