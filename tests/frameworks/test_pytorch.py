@@ -28,7 +28,7 @@ class Keyed(nn.Module):
 
     def forward(self, x, unused, *, gain=1, shift=None):
         y = self.linear(x.relu_()) * gain + shift
-        return {"linear": y, "nothing": None, "x": x + 1, "pair": (y, -y)}
+        return {"linear": y, "nothing": None, "x": x + 1, "pair": (y, shift)}
 
 
 def test_a_training_module_is_converted_as_in_eval_and_left_as_it_was():

@@ -49,9 +49,9 @@ class Exported:
                 hint="take that state as an input, and return the new one as an output",
             )
         self.arguments = [s.arg for s in signature.input_specs if s.kind is InputKind.USER_INPUT]
-        self.inputs: list[str] = [value.name for value in graph.inputs]
+        self.inputs = [x.name for x in self.arguments if not isinstance(x, ConstantArgument)]
         self.outputs = _output_names(self.program, self.inputs)
-        _rename_outputs(graph, list(self.outputs))
+        _rename_ends(graph, [*self.inputs, *self.outputs])
 
         folder = tempfile.mkdtemp(prefix="flatlite-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
@@ -132,15 +132,16 @@ def _output_names(program: Any, taken: list[str]) -> dict[str, int]:
     return names
 
 
-def _rename_outputs(graph: Any, names: list[str]) -> None:
+def _rename_ends(graph: Any, names: list[str]) -> None:
     inner = [*graph.initializers.values(), *(y for node in graph.all_nodes() for y in node.outputs)]
     for value in inner:
         if value.name in names:
             value.name += " (inner)"
-    if len(graph.outputs) != len(names):
+    ends = [*graph.inputs, *graph.outputs]
+    if len(ends) != len(names):
         raise Unsupported(
             "the module changes its inputs, or returns more than tensors",
             hint="clone what it changes in place, and return only tensors",
         )
-    for value, name in zip(graph.outputs, names, strict=True):
+    for value, name in zip(ends, names, strict=True):
         value.name = name
