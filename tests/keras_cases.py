@@ -162,6 +162,11 @@ layers(
     ("Resizing", 5, 11, "nearest"), ("Resizing", 12, 5, "bicubic"), ("Resizing", 3, 6, "bilinear", True),
     ("CenterCrop", 4, 5), ("CenterCrop", 9, 5),
 )
+case("integer_pixels", lambda K, x: [made(K, spec)(K.ops.cast(K.ops.abs(x) * 40, dtype)) for dtype in ("uint8", "int32") for spec in (
+    ("Resizing", 14, 4), ("Resizing", 5, 11, "nearest"), "UpSampling2D", "GlobalAveragePooling2D", "Masking",
+)], IMAGE, only="3")
+case("integer_sum", lambda K, t: K.ops.sum(K.ops.cast(t * 40, "uint8"), 1), TOKENS, only="3")
+case("integer_average", lambda K, t: K.layers.Rescaling(1.0)(K.layers.Average()([t, t + 1])), TOKENS)
 layers("crop_any_size", (None, None, 2), ("CenterCrop", 4, 5), ("Resizing", 3, 6, "bilinear", True))
 layers("resizing_3", IMAGE, ("Resizing", 3, 4, {"antialias": True}), ("Resizing", 4, 9, {"pad_to_aspect_ratio": True, "fill_value": 2.0}), ("Resizing", 3, 5, FIRST), ("CenterCrop", 3, 2, FIRST), only="3")
 case("pipeline", lambda K, x: K.layers.Pipeline([K.layers.Rescaling(2.0), K.layers.Normalization(), K.layers.RandomFlip()])(x), IMAGE, only="3")

@@ -94,8 +94,7 @@ def reversible_embedding(
 
 @keras_layer("Masking")
 def masking(b: Importer, x: Value, *, mask_value: float = 0.0) -> Masked:
-    x = b.floats(x)
-    kept = b.reduce_any(b.not_equal(x, mask_value), -1)
+    kept = b.reduce_any(b.not_equal(b.floats(x), mask_value), -1)
     return Masked(b.select(b.expand_dims(kept, -1), x, 0) if mask_value else x, kept)
 
 

@@ -201,7 +201,8 @@ def global_average(
 ) -> Value:
     axes = _spatial_axes(b, x, data_format)
     if mask is None or x.rank != 3:
-        return b.mean(x, axes, keepdims)
+        refuse_unless(b.is_keras_3 or x.dtype.kind == "f", "Keras 2 averages integers as integers")
+        return b.mean(b.floats(x), axes, keepdims)
     shares = b.expand_dims(b.floats(mask), 3 - axes[0])
     return b.sum(x * shares, axes, keepdims) / b.sum(shares, axes, keepdims)
 

@@ -161,8 +161,8 @@ def _log_sum_exp(b: Importer, x: Value, axis: Any, keepdims: bool) -> Value:
 
 
 def _countable(b: Importer, x: Value) -> Value:
-    is_narrow = x.dtype.kind in "bi" and x.dtype.itemsize < 4
-    return b.cast(x, I32) if is_narrow and b.is_keras_3 else x
+    is_narrow = x.dtype.kind in "biu" and x.dtype.itemsize < 4
+    return b.cast(x, np.uint32 if x.dtype.kind == "u" else I32) if is_narrow and b.is_keras_3 else x
 
 
 def _reduction(reducer: Callable[..., Value]) -> Callable[..., Value]:

@@ -43,7 +43,7 @@ def _merged_mask(b: Importer, masks: Masks) -> Value | None:
 def _merging(combine: Callable[[Any, Value, Value], Value]) -> Callable[..., Masked]:
     def importer(b: Importer, inputs: list[Value], *, mask: Masks = ()) -> Masked:
         y = reduce(lambda total, x: combine(b, total, x), _aligned(b, inputs))
-        y = y / len(inputs) if b.kind == "Average" else y
+        y = b.floats(y) / len(inputs) if b.kind == "Average" else y
         return Masked(y, _merged_mask(b, mask))
 
     return importer

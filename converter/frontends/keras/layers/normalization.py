@@ -66,9 +66,10 @@ def layer_normalization(
     scale: bool = True,
     rms_scaling: bool = False,
 ) -> Value:
+    refuse_unless(x.dtype.kind == "f", "its input is not of floats")
     if rms_scaling:  # despite its name, this divides by the deviation
         return _affine(b, x * b.rsqrt(variance(b, x, axis, True) + epsilon), axis, True, False)
-    return _affine(b, b.normalize(b.floats(x), axis, epsilon), axis, scale, center)
+    return _affine(b, b.normalize(x, axis, epsilon), axis, scale, center)
 
 
 @operation("Var", "tf.math.reduce_variance")

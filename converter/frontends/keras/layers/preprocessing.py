@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .....schema.dims import Dim, maximum, minimum
-from .....schema.tensor_types import I32, I64
+from .....schema.tensor_types import F32, I32, I64, U8
 from ....ir.composites.resize import Sampling, resize
 from ....ir.graph import Value
 from ..registry import Masked, keras_layer, operation
@@ -48,6 +48,7 @@ def _refuse_randomness(b: Importer, training: bool) -> None:
 def rescaling(
     b: Importer, x: Value, mask: Value | None = None, *, scale: Any, offset: Any = 0.0
 ) -> Masked:
+    refuse_unless("int" not in (b.layer.policy or ""), "it computes in integers")
     scale, offset = (np.asarray(setting, np.float32) for setting in (scale, offset))
     y = b.floats(x) * scale
     return Masked(y + offset if offset.any() else y, mask if b.is_keras_3 else None)
@@ -58,7 +59,12 @@ def resized(
 ) -> Value:
     """As `tf.image.resize`, for channels-last images with or without a batch axis."""
     images = b.with_rank(x, 4)
-    if method == "nearest":
+    if method == "nearest" and x.dtype not in (F32, U8):
+        y = images
+        for axis, size in enumerate(sizes, 1):
+            step = b.value(y.shape[axis], F32) / b.value(size, F32)
+            y = b.gather(y, b.cast((b.iota(size, F32) + 0.5) * step, I32), axis)
+    elif method == "nearest":
         y = b.resize_nearest_neighbor(images, sizes, half_pixel_centers=True)
     elif method in ("bilinear", "bicubic") and not antialias:
         operands = [b.floats(images), b.sizes(list(sizes))]
@@ -67,6 +73,9 @@ def resized(
         refuse_unless(method in _KERNELS, f"the interpolation {method!r:.40} is not supported")
         how = Sampling(_KERNELS[method], cubic_a=-0.5, antialias=antialias, exclude_outside=True)
         y = resize(b, b.floats(images), {1: sizes[0], 2: sizes[1]}, how)
+    if y.dtype != x.dtype and x.dtype.kind in "iu" and b.version >= (3, 6):
+        limits = np.iinfo(x.dtype)  # from this release on, integer pixels stay integers
+        y = b.cast(b.clip(b.round(y), limits.min, limits.max), x.dtype)
     return b.reshape(y, y.shape[4 - x.rank :])
 
 
@@ -107,7 +116,7 @@ def resizing(
 ) -> Value:
     refuse_unless(fill_mode == "constant", f"fill_mode={fill_mode!r:.40} is not supported")
     layout, (height, width) = Layout(b, data_format, -3), size or (height, width)
-    x = layout.enter(x if b.layer.is_operation else b.floats(x))
+    x = layout.enter(x if b.is_keras_3 else b.floats(x))
     if crop_to_aspect_ratio:
         x = _cropped_to_aspect(b, x, height, width)
     elif pad_to_aspect_ratio:
