@@ -51,6 +51,8 @@ CASES = {
     "not_finite": (each(jnp.isnan, jnp.isinf, jnp.isfinite), np.array([1, np.inf, np.nan], "f")),
     "binary": (each(jnp.arctan2, jnp.fmod, jnp.mod, jnp.logaddexp, jnp.floor_divide), M, M[0] * 3),
     "integer_division": (each(lax.div, lax.rem, jnp.floor_divide, jnp.mod), INTS, INTS * 0 - 4),
+    "division_by_zero": (each(lax.div, lax.rem), INTS, np.int32([[0, 0, -1, 0], [-1, 2, 0, -1]])),
+    "unsigned_division": (each(lax.div, lax.rem), np.uint8([7, 200, 0]), np.uint8([0, 255, 0])),
     "bits": (each(jnp.bitwise_and, jnp.bitwise_or, jnp.bitwise_xor), INTS, INTS[::-1].copy()),
     "shifts": (
         each(lax.shift_left, lax.shift_right_logical, lax.shift_right_arithmetic),

@@ -42,6 +42,12 @@ CASES = {  # body, result, inputs
         INTS,
         SIGNS,
     ),
+    "division_by_zero": (
+        "%r = stablehlo.divide %x, %y : R",
+        np.int32([-1, -(2**31), 3]),
+        np.int32([7, -(2**31), 7]),
+        np.int32([0, -1, 2]),
+    ),
     "remainder": ("%r = mhlo.remainder %x, %y : R", np.fmod(INTS, SIGNS), INTS, SIGNS),
     "clamp": (
         f"%0 = stablehlo.constant dense<-0.5> : {SCALAR}\n"

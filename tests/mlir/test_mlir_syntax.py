@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from flatlite.converter.frontends import open_source
 from flatlite.converter.options import Options
+from flatlite.schema.reader import read_model
 from mlir_texts import function
 from support import assert_close, convert, random, run
 
@@ -181,7 +182,7 @@ ERRORS = {
     "no_function": ("// func\n", "defines no function"),
     "several_functions": (
         NEGATE + "// -----\n" + ABSOLUTE,
-        "choose one with --function: main:1, main:2",
+        "choose one with --function: main:1 to main:2",
     ),
 }
 
@@ -192,13 +193,37 @@ def test_error(text, message):
         convert(text)
 
 
-def test_deepest_calls_that_are_allowed():
-    assert_close(run(convert(calls(63, 1)), X), [-X])
+@pytest.mark.parametrize("call", ["call @\\1(%0)", '"tf.PartitionedCall"(%0) {f = @\\1}'])
+def test_deepest_calls_that_are_allowed(call):
+    text = re.sub(r"call @(\w+)\(%0\)", call, calls(64, 1))
+    assert_close(run(convert(text), X), [-X])
 
 
-@pytest.mark.parametrize("choice, expected", [("main:1", -X), ("main:2", abs(X)), ("@other", -X)])
+def test_deepest_branches_that_are_allowed():
+    def branches(count):
+        text = f"%r = stablehlo.negate %x : {T}"
+        for _ in range(count):
+            regions = f"{{ {text} stablehlo.return %r : {T} }}, {{ stablehlo.return %x : {T} }}"
+            text = f'%r = "stablehlo.case"(%y) ({regions}) : (tensor<i32>) -> {T}'
+        return function([T, "tensor<i32>"], T, text)
+
+    # Not run: the time that runtime 2.14 takes grows too fast with the depth.
+    assert len(read_model(convert(branches(32)).to_bytes()).subgraphs) == 1 + 2 * 32
+    with pytest.raises(flatlite.Unsupported, match="nested more than 64 levels"):
+        convert(branches(33))
+
+
+@pytest.mark.parametrize("choice, expected", [("main:1", -X), ("main:3", abs(X)), ("@other", -X)])
 def test_function_is_chosen_among_cases(choice, expected):
-    text = "\n// -----\n".join([NEGATE, BROKEN, ABSOLUTE, NEGATE.replace("main", "other")])
+    text = "\n// -----\n".join(
+        [
+            NEGATE,
+            BROKEN,
+            BROKEN.replace("broken", "main"),
+            ABSOLUTE,
+            NEGATE.replace("main", "other"),
+        ]
+    )
     assert_close(run(convert(text, function=choice), X), [expected])
     with pytest.raises(flatlite.InvalidModel, match="line 9, column 1: expected a type"):
         convert(text, function="broken")

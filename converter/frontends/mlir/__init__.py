@@ -11,7 +11,8 @@ from ....schema.constants import map_file, release_mapped_pages
 from ...ir.graph import Program
 from ...options import Options
 from ..source import Description, Reference, Source
-from .cases import find_entries, reachable_functions
+from .calls import reachable_functions
+from .cases import find_entries
 from .entries import import_program
 from .importer import WITHOUT_EFFECT
 from .jax_models import JaxModel, JaxReference, jax_model, module_text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ....schema.errors import InvalidModel
@@ -11,6 +11,7 @@ from ..input_shapes import Declared
 from .syntax.tree import Module, Operation, Variable
 from .syntax.types import FunctionType, Type
 
+_FIXING_ATTRIBUTES = {"tf_saved_model.bound_input", "jax.global_constant"}
 _JAX_PATH_STEP = re.compile(r"""\[['"]?([^]'"]*)['"]?\]|\.(\w+)""")
 _JAX_SHAPE = re.compile(r"\.shape = \((.*?)\)(?=,(?:kw)?args|\. )")
 
@@ -18,33 +19,28 @@ _JAX_SHAPE = re.compile(r"\.shape = \((.*?)\)(?=,(?:kw)?args|\. )")
 class Signature:
     def __init__(self, module: Module, function: Operation) -> None:
         self.module, self.function, self.body = module, function, function.regions[0]
-        self.inputs: dict[str, Variable] = {}
-        self.fixed: dict[Variable, Mapping[str, Any]] = {}  # arguments that the caller never gives
-        declared = self._declared_type()
-        self.output_types = declared.results
-
+        self.output_types = self._declared_type().results
+        self.output_names = _distinct(self._output_names())
         arguments = self.body.arguments
-        attributes = self._per_value("arg_attrs", len(arguments))
-        for argument, own in zip(arguments, attributes, strict=True):
-            if "tf_saved_model.bound_input" in own or "jax.global_constant" in own:
-                self.fixed[argument] = own
-        listed, located = self._listed("inputs"), self._located_names()
-        names = [
-            _index_path(own)
-            or listed.get(i)
-            or _jax_input(own.get("jax.arg_info") or located[x])
-            or x.name
-            for i, (x, own) in enumerate(zip(arguments, attributes, strict=True))
-        ]
-        named = zip(distinct(names), arguments, strict=True)
+        attributes = dict(zip(arguments, self._per_value("arg_attrs", len(arguments)), strict=True))
+        # The arguments that no caller gives, with the attributes that say what they are.
+        self.fixed = {x: own for x, own in attributes.items() if own.keys() & _FIXING_ATTRIBUTES}
+        named = zip(_distinct(self._input_names(attributes)), arguments, strict=True)
         self.inputs = {name: x for name, x in named if x not in self.fixed}
 
+    def _input_names(self, attributes: Mapping[Variable, Mapping[str, Any]]) -> Iterator[str]:
+        listed, located = self._listed("inputs"), self._located_names()
+        for index, (argument, own) in enumerate(attributes.items()):
+            by_jax = _jax_input(own.get("jax.arg_info") or located[argument])
+            yield _index_path(own) or listed.get(index) or by_jax or argument.name
+
+    def _output_names(self) -> Iterator[str]:
         count, listed = len(self.output_types), self._listed("outputs")
-        self.output_names = distinct(
-            _index_path(own) or listed.get(i) or _jax_output(own.get("jax.result_info"))
-            or ("output" if count == 1 else f"output_{i}")
-            for i, own in enumerate(self._per_value("res_attrs", count))
-        )  # fmt: skip
+        for index, own in enumerate(self._per_value("res_attrs", count)):
+            recorded = (
+                _index_path(own) or listed.get(index) or _jax_output(own.get("jax.result_info"))
+            )
+            yield recorded or ("output" if count == 1 else f"output_{index}")
 
     def input_shapes(self) -> dict[str, Declared]:
         """With the names that JAX gave its symbolic sizes, which its assertions quote."""
@@ -97,7 +93,7 @@ class Signature:
         return {argument: self.module.name_at(at) for argument, at in locations.items()}
 
 
-def distinct(names: Iterable[str]) -> list[str]:
+def _distinct(names: Iterable[str]) -> list[str]:
     taken: dict[str, None] = {}
     for index, name in enumerate(names):
         while name in taken:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .....schema import ops
 from .....schema.errors import Unsupported, require
 from .....schema.tensor_types import BOOL, F32, I32
@@ -14,6 +16,7 @@ from ....ir.builder import Builder
 from ....ir.composites import bits, special
 from ....ir.folding import known_sizes
 from ....ir.graph import Value
+from ....ir.neutral import Sizes
 from ..importer import Importer
 from ..registry import Kind, mlir_op
 from ..syntax.elements import stored_dtype
@@ -51,11 +54,31 @@ def multiply(b: Importer, x: Value, y: Value) -> Value:
     return next(filter(None, averages), None) or x * y
 
 
+def _divides_safely(x: Value, y: Value) -> bool:
+    """The integer kernels stop at a divisor of 0, and at the lowest integer over -1."""
+    if x.dtype.kind not in "iu" or isinstance(y.op, Sizes):
+        return True
+    return y.array is not None and not np.isin(y.array, (0, -1)).any()
+
+
+def _safe_divisor(b: Builder, y: Value) -> Value:
+    return b.select((y >= (-1 if y.dtype.kind == "i" else 0)) & (y <= 0), 1, y)
+
+
 def divide(b: Importer, x: Value, y: Value) -> Value:
-    return as_average(b, x, y) or b.div(x, y)
+    """As in XLA, an integer over 0 has all its bits set."""
+    if _divides_safely(x, y):
+        return as_average(b, x, y) or b.div(x, y)
+    quotient = b.div(x, _safe_divisor(b, y))
+    if x.dtype.kind == "u":
+        return b.select(b.equal(y, 0), int(np.iinfo(x.dtype).max), quotient)
+    return b.select(b.equal(y, 0), -1, b.select(b.equal(y, -1), -x, quotient))
 
 
 def remainder(b: Builder, x: Value, y: Value) -> Value:
+    """As in XLA, an integer is its own remainder by 0."""
+    if not _divides_safely(x, y):
+        return b.select(b.equal(y, 0), x, special.remainder(b, x, _safe_divisor(b, y)))
     are_sizes = x.dtype.kind == "i" and all(known_sizes(z) is not None for z in (x, y))
     return x - b.div(x, y) * y if are_sizes else special.remainder(b, x, y)
 

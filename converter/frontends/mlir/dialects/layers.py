@@ -63,7 +63,9 @@ def convolve(
         padding = list(zip(amounts[::2], amounts[1::2], strict=True))
     require(min(feature_group_count, batch_group_count) > 0, "group counts must be positive")
     if batch_group_count > 1:  # each part of the batch is one group of channels
-        x = b.concatenate(b.split(x, batch_group_count), -1)
+        parts = b.reshape(x, (batch_group_count, x.shape[0] // batch_group_count, *x.shape[1:]))
+        moved = b.move_axis(parts, 0, -2)
+        x = b.reshape(moved, (*moved.shape[:-2], batch_group_count * x.shape[-1]))
     groups, ones = feature_group_count * batch_group_count, (1,) * (x.rank - 2)
     steps = [tuple(given) or ones for given in (window_strides, lhs_dilation, rhs_dilation)]
     require(
