@@ -167,10 +167,7 @@ class Fitter:
     def _studied(self, fit: Fit, count: int) -> Fit:
         """With its sensitivities from this many samples, and the ranges that they call for."""
         heads = [value for _, value in fit.heads]
-        _, chosen = roles.selection_inputs(fit.graph)
-        seeds = heads + [
-            x for x in fit.graph.results.inputs if x in chosen and roles.is_activation(x)
-        ]
+        seeds = heads + roles.outputs_of_chosen_layers(fit.graph)
         found = fit.sensitivity or Sensitivity(fit.graph, seeds, fit.plan, self.store, fit.ranges)
         if samples := self.split.fitting[found.count : count]:
             found.observe(self.runtime, samples)

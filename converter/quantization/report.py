@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -16,6 +17,8 @@ from .measuring import scores
 from .planning import Plan
 from .promotion import int8_share
 from .request import Request
+
+_MOST_INNER_ROWS = 4  # a detector may select once for each of its classes
 
 
 def describe(
@@ -74,14 +77,16 @@ def output_rows(
 
 
 def inner_rows(key: str, fitter: Fitter, fit: Fit) -> list[dict[str, Any]]:
-    """For the judged tensors that are not outputs themselves."""
+    """For the worst of the judged tensors that are not outputs themselves."""
     inner = [x not in fitter.graph.results.inputs for _, x in fitter.heads]
     if not any(inner) or not (samples := fitter.measuring_samples):
         return []
     wanted = fitter.float_head_values(samples)
     found = zip(fitter.heads, scores(fitter.head_values(fit, samples), wanted), inner, strict=True)
-    return [
+    rows = [
         {"signature": key, "name": name, **score.as_dict(True)}
         for (name, _), score, is_inner in found
         if is_inner
     ]
+    rows.sort(key=lambda row: math.inf if row["snr_db"] is None else row["snr_db"])
+    return rows[:_MOST_INNER_ROWS]

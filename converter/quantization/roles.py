@@ -182,6 +182,14 @@ def selection_inputs(graph: Graph) -> tuple[list[Head], set[Value]]:
     return list(heads.values()), chosen
 
 
+def outputs_of_chosen_layers(graph: Graph) -> list[Value]:
+    """The outputs that follow a selection, if layers do too: a second stage, or experts."""
+    _, chosen = selection_inputs(graph)
+    if not any(value.producer and is_layer(value.producer) for value in chosen):
+        return []
+    return [value for value in graph.results.inputs if value in chosen and is_activation(value)]
+
+
 def joined_parts(output: Value) -> tuple[list[Node], Sequence[Value]]:
     """The moves that assemble an output, and the tensors that they start from."""
     moves: dict[Node, None] = {}

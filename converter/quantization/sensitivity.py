@@ -73,7 +73,7 @@ class Sensitivity:
         return self._dynamic.get(node, 0.0) / max(self.count, 1)
 
     def observe(self, runtime: RealRuntime, samples: Sequence[Sample]) -> None:
-        nodes = self.graph.nodes()
+        nodes = self.graph.nodes(self.heads)
         used = (x for node in nodes for x in (*node.operands, *node.outputs))
         values = [x for x in dict.fromkeys([*self.heads, *used]) if _is_worth_reading(x)]
         runs = tap(runtime, self.graph, values, progress(samples, "measuring sensitivity"))
