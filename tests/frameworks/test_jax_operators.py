@@ -61,6 +61,7 @@ CASES = {
     ),
     "population": (lax.population_count, INTS),
     "casts": (lambda x: (x.astype(int), x.astype(bool), (x > 0).astype(float)), M * 3),
+    "cast_of_nan": (lambda x: x.astype(int), np.float32([np.nan, 2.5, -1.5])),
     "bitcast": (lambda x: lax.bitcast_convert_type(x, jnp.int32), M),
     "reduce_precision": (lambda x: lax.reduce_precision(x * 3e4, 5, 10), M),
     "bools": (lambda x: ((x > 0).any(0), (x > -1).all(1), (x > 0) ^ (x < 1), (x > 0).sum()), M),

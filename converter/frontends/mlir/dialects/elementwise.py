@@ -220,6 +220,8 @@ elementwise("mhlo.copy")(lambda b, x, *, cross_program_prefetch_index=None: x)
 @elementwise("convert")
 def convert(b: Importer, x: Value) -> Value:
     dtype = F32 if b.declared.uniform else computed_dtype(b.declared)
+    if x.dtype == F32 and dtype.kind in "iu":  # as in XLA, NaN becomes 0
+        x = b.select(special.is_nan(b, x), 0, x)
     return b.not_equal(x, 0) if dtype == BOOL != x.dtype else b.cast(x, dtype)
 
 
