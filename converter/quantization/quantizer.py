@@ -12,6 +12,7 @@ from ...schema.constants import Constant
 from ...schema.tensor_types import Array
 from ..ir.graph import Graph, Program
 from ..lowering.export import Export
+from ..lowering.legalize import verify
 from ..options import Options
 from ..passes.driver import Rewriter, rewrite_graph
 from ..problems import Problems
@@ -60,7 +61,10 @@ def quantize(
         wanted = _outputs(runtime, path, program, fitters)
         program.signatures = {key: fitters[key].built(fit).graph for key, fit in fits.items()}
         _record_factors(program, fits.values(), target)
-        legalize(program, options, target)
+        if target.falls_back:
+            verify(program, target)
+        else:  # what the device lacks in integers may have another form
+            legalize(program, options, target)
         draft = path.with_name(path.name + ".quantized")  # the runtime still has the first open
         try:
             export = write(program, draft, target)
