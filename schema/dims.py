@@ -59,9 +59,11 @@ Terms: TypeAlias = dict[Monomial, int]
 class Symbolic:
     """A dimension that depends on at least one symbol."""
 
-    __slots__ = ("key", "terms")
+    __slots__ = ("_products", "key", "terms")
 
     def __init__(self, terms: Terms) -> None:
+        # Passes multiply the same sizes over and over. Keeping the other factor keeps its id unique.
+        self._products: dict[object, tuple[Dim, Dim]] = {}
         self.terms = dict(sorted(terms.items(), key=lambda term: _degree_order(term[0])))
         self.key = "+".join(
             "*".join([str(factor), *(atom.key for atom in monomial)])
@@ -85,6 +87,12 @@ class Symbolic:
     def __mul__(self, other: Dim) -> Dim:
         if not _is_number(other):
             return NotImplemented
+        key = (id(other),) if isinstance(other, Symbolic) else other
+        if key not in self._products:
+            self._products[key] = other, self if other == 1 else self._times(other)
+        return self._products[key][1]
+
+    def _times(self, other: Dim) -> Dim:
         terms: Terms = {}
         for (m, a), (n, b) in itertools.product(self.terms.items(), _terms(other).items()):
             monomial = tuple(sorted(m + n, key=lambda atom: atom.key))
@@ -225,6 +233,8 @@ def bounds(dim: Dim) -> tuple[float, float]:
 
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether `a >= b` provably holds for every size."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a >= b
     return _never_negative(a - b, depth=4)
 
 
@@ -234,6 +244,8 @@ def divide_exactly(a: Dim, b: Dim) -> Dim | None:
         return None
     if isinstance(a, int) and isinstance(b, int):
         return None if a % b else a // b
+    if b == 1 or a == b:
+        return a if b == 1 else 1
     lead, lead_factor = next(iter(_terms(b).items()))
     quotient: Dim = 0
     while a != 0:

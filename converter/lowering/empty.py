@@ -60,6 +60,7 @@ def keep_one_item(b: Rewriter, node: Node) -> Value | None:
     if all(map(at_least, x.shape, sizes)):
         return None
     x = b.pad(x, [(0, new - old) for old, new in zip(x.shape, sizes, strict=True)])
+    x = b.reshape(x, sizes)  # provably not empty, so that this rule ends
     if isinstance(op, ops.TransposeConv):
         op = replace(op, shape=(x.shape[0], *op.shape[1:]))
     return b.slice(b.emit_like(node, op, x, *others), [0] * x.rank, node.output.shape)
