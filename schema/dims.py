@@ -62,7 +62,7 @@ class Symbolic:
     __slots__ = ("_products", "key", "terms")
 
     def __init__(self, terms: Terms) -> None:
-        # Passes multiply the same sizes over and over. Keeping the other factor keeps its id unique.
+        # Passes multiply the same sizes again and again. Holding a factor keeps its id unique.
         self._products: dict[object, tuple[Dim, Dim]] = {}
         self.terms = dict(sorted(terms.items(), key=lambda term: _degree_order(term[0])))
         self.key = "+".join(

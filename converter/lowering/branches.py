@@ -32,4 +32,4 @@ def _settled_early(branch: Graph) -> set[Value]:
     for node in branch.nodes():
         if node.op.has_effects or not late.isdisjoint(node.operands):
             late.update(node.outputs)
-    return set(branch.results.inputs) - late
+    return {y for y in branch.results.inputs if y not in late and 0 not in y.shape}

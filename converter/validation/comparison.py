@@ -16,7 +16,7 @@ from ...schema.tensor_types import F32, Array
 from ..ir.labels import Label
 from .channel_factors import EQUALIZED, decode_factors
 from .metrics import stored_values
-from .probes import Probe, computed_tensors, noise_key, tensor_key
+from .probes import Probe, computed_tensors, noise_key, size_tensors, tensor_key
 from .running import ModelFile, Runner
 from .shaking import amplitude, ranked_tensors, shaken_inputs, shaking_points
 from .tolerances import (
@@ -85,7 +85,7 @@ class Comparison:
         tolerance = self.layer_tolerance
         fed = {index: x for index, x in wanted.items() if self._can_feed(index, x)}
         shaken = self._shaking_points - fed.keys()
-        probe = Probe(self.file, self.key, wanted, fed, shaken)
+        probe = Probe(self.file, self.key, wanted, fed, shaken, self._sizes)
         inputs = dict(self.inputs)
         for index, array in fed.items():
             inputs[tensor_key(index)] = stored_values(array, self.subgraph.tensors[index].type)
@@ -217,8 +217,17 @@ class Comparison:
             self.file,
             self.key,
             [*self.output_indices.values(), *self._labels, *self._shaking_points],
+            fixed=self._sizes,
         )
         return self.runner.run(probe, self.key, self.inputs, self.calls)
+
+    @cached_property
+    def _sizes(self) -> dict[int, Array]:
+        """For each size computed as it runs, the runtime copies all the tensors that are shown."""
+        if not (indices := size_tensors(self.subgraph)):
+            return {}
+        found = self.runner.run(Probe(self.file, self.key, indices), self.key, self.inputs)
+        return {index: found[tensor_key(index)] for index in indices}
 
     def _can_feed(self, index: int, array: Array) -> bool:
         tensor = self.subgraph.tensors[index]

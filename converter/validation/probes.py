@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ...schema import ops
-from ...schema.model import Model, Operator, Signature, Subgraph, Tensor
-from ...schema.tensor_types import STRING
+from ...schema.constants import Constant
+from ...schema.model import ABSENT, Model, Operator, Signature, Subgraph, Tensor
+from ...schema.tensor_types import I32, I64, STRING, Array
 from .running import ModelFile, TemporaryFile
 
 
@@ -34,6 +35,18 @@ def computed_tensors(subgraph: Subgraph) -> dict[int, Operator]:
     return computed
 
 
+def size_tensors(subgraph: Subgraph) -> list[int]:
+    """The lists of sizes that follow from the inputs' shapes alone."""
+    tensors, found = subgraph.tensors, {}
+    for operator in subgraph.operators:
+        varying = [i for i in operator.inputs if i != ABSENT and not tensors[i].constant]
+        known = subgraph.inputs if operator.code == ops.ShapeOf.code else found
+        if varying and all(index in known for index in varying):
+            sizes = (i for i in operator.outputs if tensors[i].type.dtype in (I32, I64))
+            found |= {i: None for i in sizes if -1 not in (tensors[i].shape_signature or ())}
+    return list(found)
+
+
 def needed_operators(
     model: Model, operators: Sequence[Operator], wanted: Iterable[int], given: Iterable[int] = ()
 ) -> list[Operator]:
@@ -55,7 +68,8 @@ class Probe(TemporaryFile):
     """One entry of a file, with other inputs and outputs.
 
     The tensors `shown` are its outputs. Those that are `fed` are read from a new input in
-    place of what was computed. To those that are `shaken`, a new input is added.
+    place of what was computed. To those that are `shaken`, a new input is added. Those that are
+    `fixed` are read from constants.
     """
 
     def __init__(
@@ -65,6 +79,7 @@ class Probe(TemporaryFile):
         shown: Iterable[int],
         fed: Collection[int] = (),
         shaken: Collection[int] = (),
+        fixed: Mapping[int, Array] | None = None,
     ) -> None:
         entry, original = file.entries[key], file.subgraph(key)
         tensors, inputs = list(original.tensors), dict(entry.inputs)
@@ -75,6 +90,9 @@ class Probe(TemporaryFile):
 
         stand_ins = {index: twin(index, tensor_key(index)) for index in fed}
         inputs |= {tensor_key(index): stand_ins[index] for index in fed}
+        for index, array in (fixed or {}).items():
+            stand_ins[index] = twin(index, f"fixed {index}")
+            tensors[-1].constant = Constant(array)
         operators = []
         for operator in original.operators:
             reads = [stand_ins.get(index, index) for index in operator.inputs]
