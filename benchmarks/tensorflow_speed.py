@@ -4,19 +4,18 @@
 
 FOLDER is that of keras_models.py, from which MobileNetV2 and ResNet50 are taken in all three
 formats; each MODEL is one more file, such as MLPerf Tiny's pretrainedResnet.h5. Each conversion is
-a new process, timed from its start to its end: the best of three. Ours includes the default check,
-and should run where TensorFlow is not installed. The goal is 10 times faster, in a quarter of the
-memory. POSIX only.
+a new process, timed from its start to its end. Ours is the middle of three runs, and
+includes the default check, so it should run where TensorFlow is not installed. The goal is 10 times faster, in a quarter of the
+memory. Needs Linux.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-RUNS = 3
+from peers import flatlite, measure
+
 TENSORFLOW = """
 import sys, tensorflow as tf
 source, target, package = sys.argv[1:]
@@ -27,20 +26,6 @@ else:
     converter = tf.lite.TFLiteConverter.from_saved_model(source, ["serving_default"])
 open(target, "wb").write(converter.convert())
 """
-
-
-def measure(command):
-    """Seconds, and the megabytes of the largest process that the command ran."""
-    results = []
-    for _ in range(RUNS):
-        start = time.perf_counter()
-        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit(f"this failed: {command}")
-        unit = 1 if sys.platform == "darwin" else 1024
-        results.append((time.perf_counter() - start, usage.ru_maxrss * unit / 1e6))
-    return min(results)
 
 
 def loader_for(source):
@@ -65,10 +50,10 @@ def main(tensorflow_python, folder, *others):
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(scratch, "model.tflite")
         for source in [*sources, *map(Path, others)]:
-            ours = [sys.executable, "-m", "flatlite.cli", "convert", source, "-o", target]
+            ours = ["convert", source, "-o", target]
             ours += ["--function", "serving_default"] * source.is_dir()
             theirs = [tensorflow_python, "-c", TENSORFLOW, source, target, loader_for(source)]
-            rows = [measure(command) for command in (theirs, ours, [*ours, "--no-check"])]
+            rows = [measure(theirs), flatlite(*ours), flatlite(*ours, "--no-check")]
             speed, memory = rows[0][0] / rows[1][0], rows[1][1] / rows[0][1]
             cells = " | ".join(f"{seconds:.2f} s, {size:.0f} MB" for seconds, size in rows)
             name = f"{source.parent.name}/{source.name}"

@@ -96,7 +96,8 @@ def open_hdf5(path: Path) -> Generator[Hdf5File]:
         import h5py
     except ImportError:
         raise Unsupported(
-            "reading a Keras file needs h5py", hint="pip install 'flatlite[keras]'"
+            "reading a Keras file needs h5py",
+            hint="run `pip install h5py`, or install flatlite with its [keras] extra",
         ) from None
     with h5py.File(path, "r", locking=False) as file:
         yield Hdf5File(h5py, file, map_file(path))

@@ -31,7 +31,7 @@ class Exported:
         self.notes: list[str] = []
         if not find_spec("onnxscript"):
             raise Unsupported(
-                "PyTorch's exporter needs onnxscript", hint="pip install 'flatlite[torch]'"
+                "PyTorch's exporter needs onnxscript", hint="run `pip install onnx onnxscript`"
             )
         if isinstance(model, torch.export.ExportedProgram):
             self.module, result = model.module(), _export(model)

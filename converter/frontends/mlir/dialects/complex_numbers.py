@@ -15,7 +15,14 @@ from ..importer import Importer
 from ..registry import Kind, Operator
 from .elementwise import convert
 
-_AS_IN_TENSORFLOW = {"real": "Real", "imag": "Imag", "abs": "ComplexAbs", "multiply": "Mul"}
+_AS_IN_TENSORFLOW = {
+    "real": "Real",
+    "imag": "Imag",
+    "abs": "ComplexAbs",
+    "multiply": "Mul",
+    "divide": "RealDiv",
+    "exponential": "Exp",
+}
 
 
 def _tensorflow(b: Builder, name: str, *inputs: Any) -> Any:
@@ -67,18 +74,6 @@ def _fft(b: Builder, x: Any, *, fft_type: str, fft_length: Sequence[int]) -> Any
     return _tensorflow(b, "IRFFT", z, length) if fft_type == "IRFFT" else z
 
 
-def _divide(b: Builder, x: Any, y: Any) -> Complex:
-    y = _parts(b, y)
-    z = _tensorflow(b, "Mul", _parts(b, x), Complex(y.real, -y.imag))
-    norm = b.square(y.real) + b.square(y.imag)
-    return Complex(z.real / norm, z.imag / norm)
-
-
-def _exponential(b: Builder, x: Any) -> Complex:
-    z = _parts(b, x)
-    return Complex(b.exp(z.real) * b.cos(z.imag), b.exp(z.real) * b.sin(z.imag))
-
-
 def _convert(b: Importer, x: Any) -> Any:
     z = _parts(b, x)
     return z if b.declared.is_complex else convert(b, z.real)
@@ -87,7 +82,5 @@ def _convert(b: Importer, x: Any) -> Any:
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "complex": lambda b, real, imag: Complex(real, imag),
     "convert": _convert,
-    "divide": _divide,
-    "exponential": _exponential,
     "fft": _fft,
 }
