@@ -4,9 +4,9 @@
 
 FOLDER is that of keras_models.py, from which MobileNetV2 and ResNet50 are taken in all three
 formats; each MODEL is one more file, such as MLPerf Tiny's pretrainedResnet.h5. Each conversion is
-a new process, timed from its start to its end. Ours is the middle of three runs, and
-includes the default check, so it should run where TensorFlow is not installed. The goal is 10 times faster, in a quarter of the
-memory. Needs Linux.
+a new process, timed from its start to its end. Ours is the middle of three runs, and includes the
+default check, so it should run where TensorFlow is not installed. The goal is 10 times faster, in a
+quarter of the memory. Needs Linux.
 """
 
 import subprocess

@@ -20,7 +20,10 @@ def declare(package: str, text: str) -> Any:
     """
     # This edition keeps presence explicit, and refuses a string that is not UTF-8.
     file = descriptor_pb2.FileDescriptorProto(
-        name=f"{package}.proto", package=package, syntax="editions", edition="EDITION_2023"
+        name=f"{package}.proto",
+        package=package,
+        syntax="editions",
+        edition=descriptor_pb2.EDITION_2023,
     )
     for kind, name, body in re.findall(r"(message|enum) (\w+) \{(.*?)\}", text, re.DOTALL):
         if kind == "enum":
