@@ -28,8 +28,6 @@ model's opset. An operator or attribute that is not known is refused by name, an
 - XNNPACK's own EXP, LOG, SIN and COS set limits. EXP is off by up to 4e-6 near overflow, and so
   are Expm1, Sinh, Cosh, and the negative tails of Softplus and Mish. LOG gives 88 for infinity.
   Tan beyond ±6400 is only as good as SIN and COS, which lose digits as the argument grows.
-- A nearest-neighbour Resize to dynamic sizes uses the builtin. Where a sample falls exactly between
-  two pixels, its float rounding may pick the other one than onnxruntime's does.
 
 ## Conformance
 

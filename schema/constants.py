@@ -114,7 +114,7 @@ def _sample(constant: Constant) -> bytes:
         return array.tobytes()
     # An odd multiplier spreads the positions over rows and columns alike.
     sample = array.flat[np.arange(_SAMPLES) * 2654435761 % array.size].tobytes()
-    if array.nbytes > CHUNK_BYTES:
+    if array.nbytes > _SAMPLES * mmap.PAGESIZE:  # the system maps many pages around each one read
         release_mapped_pages()
     return sample
 

@@ -41,7 +41,7 @@ def _decoded(path: Path, mode: str, area: Sequence[int]) -> Array:
     try:
         from PIL import Image, ImageOps
     except ImportError:
-        raise UsageError("reading images needs Pillow", hint="install flatlite[images]") from None
+        raise UsageError("reading images needs Pillow", hint="run `pip install pillow`") from None
     try:
         with Image.open(path) as file:
             image = ImageOps.exif_transpose(file).convert(mode)
