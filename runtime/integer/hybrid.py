@@ -18,4 +18,4 @@ def quantize_rows(x: Array, axes: int | tuple[int, ...], asymmetric: bool) -> tu
     step = (high.astype(F64) - low) / 255
     step[step == 0] = 1
     zero, step = round_away(-128 - low / step).clip(-128, 127).astype(F32), step.astype(F32)
-    return round_away(zero + x * (1 / step)).clip(-128, 127) - zero, step
+    return round_away(x * (1 / step)).clip(-128 - zero, 127 - zero), step
