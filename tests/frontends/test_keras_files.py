@@ -180,7 +180,7 @@ def test_refused_with_its_cause(tmp_path, write, message):
 def test_missing_h5py_says_how_to_get_it(tmp_path, monkeypatch):
     path = h5(tmp_path / "model.h5")
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(flatlite.Unsupported, match=r"flatlite\[keras\]"):
+    with pytest.raises(flatlite.Unsupported, match=r"pip install h5py.*\[keras\] extra"):
         convert(path)
 
 
