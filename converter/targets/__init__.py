@@ -79,9 +79,12 @@ _CPU_RANKS = {
     ops.Reshape: None,
     ops.Builtin: 6,  # XNNPACK accepts some operators above this, and then fails
 }
-_MICRO_RANKS: dict[type[ops.Op], int | None] = (
-    {ops.Reduce: 4} | _CPU_RANKS | {ops.StridedSlice: 4, ops.BroadcastTo: 5}
-)
+_MICRO_RANKS: dict[type[ops.Op], int | None] = {
+    ops.Reduce: 4,
+    **_CPU_RANKS,
+    ops.StridedSlice: 4,
+    ops.BroadcastTo: 5,
+}
 _RANK_4 = {ops.Reshape: None, ops.Builtin: 4}
 
 CPU = Target("cpu", "XNNPACK", xnnpack.declines, True, _CPU_RANKS)
