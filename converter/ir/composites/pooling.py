@@ -46,14 +46,12 @@ def max_pool(
 ) -> Value:
     dilation = dilation or (1,) * len(window)
     pads = explicit_pads(pads, x.shape[1:-1], dilated(window, dilation), stride)
-    if _has_builtin(x, dilation):
-        if padding := builtin_padding(pads, x.shape[1:-1], window, stride):
-            return _pool(b, ops.MaxPool2D, x, window, stride, padding)
-        floor = lowest(x.dtype)
-        return _pool(
-            b, ops.MaxPool2D, pad_spatial(b, x, pads, _fill(b, x, floor)), window, stride, "VALID"
-        )
-    x = pad_spatial(b, x, pads, _fill(b, x, lowest(x.dtype)))
+    has_builtin = _has_builtin(x, dilation)
+    if has_builtin and (padding := builtin_padding(pads, x.shape[1:-1], window, stride)):
+        return _pool(b, ops.MaxPool2D, x, window, stride, padding)
+    x = pad_spatial(b, x, pads, b.constant(lowest(x.dtype), x.dtype, x.quantization))
+    if has_builtin:
+        return _pool(b, ops.MaxPool2D, x, window, stride, "VALID")
     return reduce_window(b, b.maximum, x, (1, *window, 1), (1, *stride, 1), (1, *dilation, 1))
 
 
@@ -105,9 +103,9 @@ def patches(
     b: Builder, x: Value, window: Sequence[int], stride: Sequence[int], dilation: Sequence[int]
 ) -> Value:
     """The cells of each unpadded window: [N, *windows, cells, C]."""
+    spans = dilated(window, dilation)
     for axis, size in reversed(list(enumerate(window))):
-        span = (size - 1) * dilation[axis] + 1
-        starts = b.iota(ops.window_count(x.shape[axis + 1], span, stride[axis], "VALID"))
+        starts = b.iota(ops.window_count(x.shape[axis + 1], spans[axis], stride[axis], "VALID"))
         cells = b.expand_dims(starts * stride[axis], 1) + b.iota(size) * dilation[axis]
         x = b.gather(x, cells, axis + 1)
     last = x.rank - 1
@@ -125,8 +123,9 @@ def reduce_window(
 ) -> Value:
     """Combine each unpadded window, given on all axes, with a commutative, associative function."""
     expect_few_steps(max(window, default=0), "a window with no builtin")
+    spans = dilated(window, dilation)
     for axis, (size, step, gap) in enumerate(zip(window, stride, dilation, strict=True)):
-        count = ops.window_count(x.shape[axis], (size - 1) * gap + 1, step, "VALID")
+        count = ops.window_count(x.shape[axis], spans[axis], step, "VALID")
         taps = (every_nth(b, x, axis, at, count, step) for at in range(0, size * gap, gap))
         x = reduce(combine, taps)
     return x
@@ -134,10 +133,6 @@ def reduce_window(
 
 def _has_builtin(x: Value, dilation: Sequence[int]) -> bool:
     return set(dilation) == {1} and (x.dtype == F32 or x.quantization is not None)
-
-
-def _fill(b: Builder, x: Value, value: float) -> Value:
-    return b.constant(value, x.dtype, x.quantization)
 
 
 def _pool(
